@@ -1,0 +1,1 @@
+"""JAX recipes that keep the device busy. The engine is `hotloop.loop`."""

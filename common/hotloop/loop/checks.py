@@ -1,0 +1,170 @@
+"""Trace the user's functions before running them, and explain what would go wrong.
+
+The same checks run in every mode, so a step that works op by op also works scanned.
+"""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .errors import LoopError, blamed_line
+from .program import Program
+from .results import PyTree
+
+MAX_STACKED_BYTES = 2**30
+CAPTURED_WARNING_BYTES = 2**20
+
+_FAULTS: dict[type[Exception], tuple[str, str]] = {
+    jax.errors.TracerBoolConversionError: (
+        "branches on a traced value",
+        "Use jnp.where or lax.cond for an `if`, lax.while_loop for a `while`, and & | ~ for "
+        "`and`, `or` and `not`. To end the run on a condition, pass until= to the Loop.",
+    ),
+    jax.errors.NonConcreteBooleanIndexError: (
+        "selects rows with a traced mask",
+        "Shapes cannot depend on values: keep every row, and use jnp.where(mask, x, 0).",
+    ),
+    jax.errors.TracerArrayConversionError: (
+        "hands a traced value to NumPy",
+        "Use jax.numpy there, and pass the arrays that it indexes as data.",
+    ),
+    jax.errors.TracerIntegerConversionError: (
+        "uses a traced value as a Python integer",
+        "Index a JAX array rather than a list, and use lax.fori_loop rather than range.",
+    ),
+    jax.errors.ConcretizationTypeError: (
+        "needs a Python number from a traced value",
+        "Return it among the metrics and read it between chunks; keep shapes constant.",
+    ),
+}
+
+
+def require_arrays(name: str, tree: PyTree) -> None:
+    for place, leaf in _leaves(name, tree).items():
+        is_numpy = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSU"
+        if not (is_numpy or isinstance(leaf, jax.Array | int | float | complex)):
+            raise LoopError(
+                f"{place} is a {type(leaf).__name__}, but {name} may hold only numbers and their "
+                "arrays, in tuples, lists, dicts or other pytrees. Close over anything else."
+            )
+
+
+def check_program(
+    program: Program, state: PyTree, data: PyTree, key: jax.Array, *, rows: int, chunks: int
+) -> None:
+    """Check a program that will stack `rows` steps' metrics, and keep `chunks` chunks' summaries.
+
+    Its functions are jitted, so JAX keeps these traces and compilation does not repeat them.
+    """
+    batch = data
+    if program.sample:
+        traced = _trace("sample", program.sample, data, key, np.int32(0))
+        _warn_of_constant_batch(traced.jaxpr.jaxpr)
+        batch = traced.out_info
+
+    returned = _trace("step", program.step, state, batch, key).out_info
+    if type(returned) is not tuple or len(returned) != 2:
+        raise LoopError("step must return a pair: (state, metrics). Use {} for no metrics.")
+    new_state, metrics = returned
+    _require_same_types(state, new_state)
+
+    report = _trace("report", program.report, state, data).out_info
+    verdict = _trace("until", program.until, state, report).out_info
+    if getattr(verdict, "shape", None) != () or verdict.dtype != bool:
+        raise LoopError("until must return one boolean. Reduce an array with .all() or .any().")
+
+    _require_room("metrics", metrics, rows, "steps of a chunk", "Lower `every`")
+    _require_room("history", (metrics, report), chunks, "chunks of the run", "Raise `every`")
+
+
+def has_control_flow(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> bool:
+    """Whether the step calls lax.cond, lax.scan or lax.while_loop outside a jit of its own."""
+    batch = data
+    if program.sample:
+        batch = _trace("sample", program.sample, data, key, np.int32(0)).out_info
+    jaxpr = _trace("step", program.step, state, batch, key).jaxpr
+    return any(eqn.primitive.name in ("cond", "scan", "while") for eqn in jaxpr.eqns)
+
+
+def _trace(name: str, jitted: Any, *args: PyTree) -> Any:
+    try:
+        traced = jitted.trace(*args)
+    except tuple(_FAULTS) as error:
+        fault, cure = next(text for kind, text in _FAULTS.items() if isinstance(error, kind))
+        raise LoopError(f"{name} {fault} {blamed_line(error)}. {cure}") from error
+
+    captured = {id(x): x for x in _constants(traced.jaxpr) if not isinstance(x, jax.core.Tracer)}
+    if (size := _bytes(list(captured.values()))) > CAPTURED_WARNING_BYTES:
+        warnings.warn(
+            f"{name} closes over {size / 2**20:,.1f} MiB of arrays, which become constants of the "
+            "compiled program and slow its compilation. Pass them as data.",
+            stacklevel=1,
+        )
+    return traced
+
+
+def _constants(jaxpr: Any) -> Iterator[Any]:
+    yield from getattr(jaxpr, "consts", ())
+    for eqn in jaxpr.eqns:
+        for param in jax.tree.leaves(list(eqn.params.values())):
+            if hasattr(param, "eqns"):
+                yield from _constants(param)
+
+
+def _warn_of_constant_batch(jaxpr: Any) -> None:
+    used = {id(var) for eqn in jaxpr.eqns for var in eqn.invars} | set(map(id, jaxpr.outvars))
+    key, number = jaxpr.invars[-2:]
+    if id(key) in used and id(number) not in used:
+        warnings.warn(
+            "sample uses its key but not the step number, so every batch will be the same. "
+            "Its key is fixed for the run: draw with jax.random.fold_in(key, step_number).",
+            stacklevel=1,
+        )
+
+
+def _require_same_types(state: PyTree, returned: PyTree) -> None:
+    before, after = _leaves("state", state), _leaves("state", returned)
+    if jax.tree.structure(state) != jax.tree.structure(returned):
+        changes = [f"{place} appears" for place in after if place not in before]
+        changes += [f"{place} disappears" for place in before if place not in after]
+        change = ", ".join(changes[:4]) or (
+            f"{jax.tree.structure(state)} becomes {jax.tree.structure(returned)}"
+        )
+        raise LoopError(
+            f"step changes the structure of the state: {change}. Give every slot an array from "
+            "the start (zeros, not None), and return whatever is only reported as metrics."
+        )
+    for place, old in before.items():
+        new = after[place]
+        if old.shape != new.shape:
+            raise LoopError(
+                f"step changes the shape of {place} from {old.shape} to {new.shape}. Start it at "
+                "its final shape and update it with .at[].set(), or remove a stray broadcast."
+            )
+        if old.dtype != new.dtype:
+            raise LoopError(
+                f"step changes the dtype of {place} from {old.dtype} to {new.dtype}. Start it as "
+                f"{new.dtype}, or cast the new value back with .astype('{old.dtype}')."
+            )
+
+
+def _require_room(name: str, row: PyTree, rows: int, unit: str, cure: str) -> None:
+    if (size := rows * _bytes(row)) > MAX_STACKED_BYTES:
+        raise LoopError(
+            f"The {name} of the {rows:,} {unit} would take {size / 2**30:,.1f} GiB; the limit is "
+            f"{MAX_STACKED_BYTES / 2**30:g}. {cure}, or keep large arrays in the state."
+        )
+
+
+def _leaves(name: str, tree: PyTree) -> dict[str, Any]:
+    return {name + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
+
+
+def _bytes(tree: PyTree) -> int:
+    types = (x if hasattr(x, "dtype") else jnp.asarray(x) for x in jax.tree.leaves(tree))
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in types)

@@ -1,0 +1,121 @@
+"""The three ways to get through a chunk.
+
+`launch` puts work on the device and returns at once, so that the host can deal with the chunk
+before. Calling what it returns completes the chunk.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from threading import Event
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from .checks import has_control_flow
+from .program import Carry, Program, Step, Summary
+from .results import PyTree
+from .schedule import Schedule
+
+Pending = Callable[[], tuple[PyTree, Summary]]
+
+
+class Job(NamedTuple):
+    """What stays the same from chunk to chunk."""
+
+    data: PyTree
+    key: jax.Array
+    schedule: Schedule
+
+
+class Driver(Protocol):
+    def compile(self, state: PyTree, job: Job) -> None: ...
+    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending: ...
+
+
+class ScanDriver:
+    """One dispatch a chunk. The compiled program makes and reuses its own copy of the state."""
+
+    def __init__(self, program: Program) -> None:
+        self._fixed_length = jax.jit(program.chunk, static_argnames=("length", "rows"))
+        self._any_length = jax.jit(program.chunk, static_argnames="rows")
+        self._unrolled = program.unroll > 1
+
+    def compile(self, state: PyTree, job: Job) -> None:
+        for length in job.schedule.lengths:
+            call = self._call(state, job, job.schedule.start, length)
+            call.func.lower(*call.args).compile()  # type: ignore[attr-defined]
+
+    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
+        outputs = self._call(state, job, start, length)()
+        return lambda: outputs
+
+    def _call(
+        self, state: PyTree, job: Job, start: int, length: int
+    ) -> partial[tuple[PyTree, Summary]]:
+        schedule = job.schedule
+        args = (state, job.data, job.key, np.int32(start), np.int32(schedule.steps))
+        # A trip count given at run time lets a short chunk share the program. That is free on a
+        # CPU, but a GPU would ask the host after each step whether to go on.
+        if len(schedule.lengths) > 1 and jax.default_backend() == "cpu" and not self._unrolled:
+            return partial(self._any_length, *args, np.int32(length), schedule.longest)
+        return partial(self._fixed_length, *args, length, length)
+
+
+class JitDriver:
+    """One dispatch a step, which updates the state in place and reads nothing back."""
+
+    head_start = 8  # steps queued to keep the device busy while the host logs
+
+    def __init__(self, program: Program, interrupted: Event) -> None:
+        self._interrupted = interrupted
+        self._begin = jax.jit(program.begin, static_argnames="rows")
+        self._compiled_advance = jax.jit(program.advance, donate_argnames="carry")
+        self._advance: Callable[[Carry, PyTree, jax.Array], Carry] = self._compiled_advance
+        self._summarize = jax.jit(program.summarize)
+
+    def compile(self, state: PyTree, job: Job) -> None:
+        carry, keys = self._start(state, job, job.schedule.start)
+        self._compiled_advance.lower(carry, job.data, keys).compile()
+        self._summarize.lower(carry, job.data, np.int32(job.schedule.steps)).compile()
+
+    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
+        carry, keys = self._start(state, job, start)
+        for _ in range(min(length, self.head_start)):
+            carry = self._advance(carry, job.data, keys)
+
+        def complete() -> tuple[PyTree, Summary]:
+            nonlocal carry
+            for _ in range(length - self.head_start):
+                if self._interrupted.is_set():
+                    break
+                carry = self._advance(carry, job.data, keys)
+            return carry.state, self._summarize(carry, job.data, np.int32(job.schedule.steps))
+
+        return complete
+
+    def _start(self, state: PyTree, job: Job, start: int) -> tuple[Carry, jax.Array]:
+        carry, keys = self._begin(state, job.data, job.key, np.int32(start), job.schedule.longest)
+        return carry, keys
+
+
+class ManualDriver(JitDriver):
+    """One dispatch an operation of the step. Sampling and reports are still compiled."""
+
+    head_start = 1
+
+    def __init__(self, program: Program, interrupted: Event, plain_step: Step) -> None:
+        super().__init__(program, interrupted)
+        self._program = program
+        self._plain_step = plain_step
+
+    def compile(self, state: PyTree, job: Job) -> None:
+        step = self._plain_step
+        if has_control_flow(self._program, state, job.data, job.key):
+            # Outside jit, lax would compile a new loop or branch at each call. This runs them
+            # in Python instead.
+            step = jax.disable_jit()(step)
+        self._advance = replace(self._program, step=step).advance
+        # Each operation compiles on first use, so take a step and throw it away.
+        jax.block_until_ready(self.launch(state, job, job.schedule.start, 1)())

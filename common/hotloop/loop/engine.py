@@ -1,0 +1,186 @@
+"""`Loop`: the host's half of the engine, which compiles, dispatches and hands out chunks."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from operator import itemgetter
+from typing import Literal
+
+import jax
+
+from .checks import check_program, require_arrays
+from .clock import Clock
+from .drivers import Driver, JitDriver, Job, ManualDriver, ScanDriver
+from .errors import LoopError, NonFiniteError, require_count
+from .program import Program, Report, Sample, Step, Until, strongly_typed
+from .replay import explain_non_finite
+from .results import Chunk, PyTree, Solution, Status
+from .schedule import Schedule
+
+
+class Loop:
+    """A pure step, and a way to repeat it. Make it once: it keeps what it compiles.
+
+    Args:
+        step: `(state, batch, key) -> (state, metrics)`, with a new key for each step.
+        sample: `(data, key, step_number) -> batch`, with one key for the whole run.
+            Without it, every step gets all of `data`.
+        report: `(state, data) -> report`, once a chunk.
+        until: `(state, report) -> bool`, once a chunk. True ends the run.
+        mode: "manual" runs the step op by op, "jit" compiles a step, "scan" a chunk.
+        whole: with "scan", compile the whole run. Its chunks all arrive when it ends.
+        unroll: steps in each iteration of a scan.
+    """
+
+    def __init__(
+        self,
+        step: Step,
+        sample: Sample | None = None,
+        *,
+        report: Report | None = None,
+        until: Until | None = None,
+        mode: Literal["manual", "jit", "scan"] = "scan",
+        whole: bool = False,
+        unroll: int = 1,
+    ) -> None:
+        require_count("unroll", unroll, least=1, most=1024)
+        if mode not in ("manual", "jit", "scan"):
+            raise LoopError(f"mode must be manual, jit or scan, not {mode!r}")
+        if mode != "scan" and (whole or unroll > 1):
+            raise LoopError(f"{'whole' if whole else 'unroll'} needs the scan mode, not {mode}")
+        self._whole = whole
+        self._plain_step = step
+        self._interrupted = threading.Event()
+        self._program = Program(
+            jax.jit(step),
+            jax.jit(sample) if sample else None,
+            jax.jit(report or (lambda state, data: {})),
+            jax.jit(until or (lambda state, report: False)),
+            unroll,
+        )
+        self._solve = jax.jit(self._program.whole, static_argnames="schedule")
+        self._driver: Driver
+        if mode == "manual":
+            self._driver = ManualDriver(self._program, self._interrupted, step)
+        elif mode == "jit":
+            self._driver = JitDriver(self._program, self._interrupted)
+        else:
+            self._driver = ScanDriver(self._program)
+
+    def run(
+        self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
+    ) -> Iterator[Chunk]:
+        """Go from step `start` to `steps`, with a chunk at each multiple of `every` and at the end.
+
+        A chunk with a non-finite metric is the last: it is yielded, then `NonFiniteError` is raised.
+        """
+        clock, schedule = Clock(), Schedule(steps, every, start)
+        with clock.compiling():
+            state, job = self._checked(state, data, key, schedule, whole=self._whole)
+        if start < steps:
+            yield from (self._run_whole if self._whole else self._run_chunks)(state, job, clock)
+
+    def solve(
+        self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
+    ) -> Solution:
+        """The same run as one pure, scanned program, to call under `jax.jit` or `jax.vmap`.
+
+        A non-finite metric raises nothing here: read the solution's `status`.
+        """
+        state, job = self._checked(state, data, key, Schedule(steps, every, start), whole=True)
+        solution: Solution = self._solve(state, *job)
+        return solution
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """In this block, Ctrl-C ends `run` within a chunk, with the status INTERRUPTED.
+
+        A second Ctrl-C raises KeyboardInterrupt as usual. So does the first in a whole run.
+        """
+        if self._whole or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        # A flag, as Python drops a KeyboardInterrupt that lands in JAX's garbage-collector hook.
+        def on_interrupt(*_: object) -> None:
+            if self._interrupted.is_set():
+                raise KeyboardInterrupt
+            self._interrupted.set()
+
+        previous = signal.signal(signal.SIGINT, on_interrupt)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, previous)
+            self._interrupted.clear()
+
+    def _checked(
+        self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule, *, whole: bool
+    ) -> tuple[PyTree, Job]:
+        require_arrays("state", state)
+        require_arrays("data", data)
+        state, data = strongly_typed(state), jax.device_put(data)
+        chunks = schedule.chunks if whole else 1
+        check_program(self._program, state, data, key, rows=schedule.longest, chunks=chunks)
+        return state, Job(data, key, schedule)
+
+    def _run_chunks(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
+        schedule, driver = job.schedule, self._driver
+        with clock.compiling():
+            driver.compile(state, job)
+        start = schedule.start
+        with clock.running():
+            pending = driver.launch(state, job, start, schedule.length_at(start))
+
+        while True:
+            with clock.running():
+                new_state, summary = pending()
+                step, status = int(summary.step), Status(int(summary.status))
+                timing = clock.read((new_state, summary), step - schedule.start)
+                if status is Status.RUNNING and self._interrupted.is_set():
+                    status = Status.INTERRUPTED
+                if status is Status.RUNNING:
+                    # The device works on the next chunk while the caller handles this one.
+                    pending = driver.launch(new_state, job, step, schedule.length_at(step))
+
+            summary = jax.device_get(summary)
+            per_step = jax.tree.map(itemgetter(slice(step - start)), summary.per_step)
+            chunk = Chunk(
+                step, new_state, summary.metrics, per_step, summary.report, status, timing
+            )
+            yield chunk
+            if status is Status.NON_FINITE:
+                raise self._non_finite(state, job, start, int(summary.bad_step), chunk)
+            if status is not Status.RUNNING:
+                return
+            state, start = new_state, step
+
+    def _run_whole(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
+        with clock.compiling():
+            self._solve.lower(state, *job).compile()
+        with clock.running():
+            solution = jax.block_until_ready(self._solve(state, *job))
+        end, status = int(solution.step), Status(int(solution.status))
+        timing = clock.read(solution, end - job.schedule.start)
+        history = jax.device_get((solution.metrics, solution.report))
+
+        for row, (start, length) in enumerate(job.schedule):
+            metrics, report = jax.tree.map(itemgetter(row), history)
+            chunk = Chunk(start + length, None, metrics, None, report, Status.RUNNING, timing)
+            if chunk.step == end:
+                break
+            yield chunk
+        yield replace(chunk, state=solution.state, status=status)
+        if status is Status.NON_FINITE:
+            raise self._non_finite(state, job, job.schedule.start, int(solution.bad_step), chunk)
+
+    def _non_finite(
+        self, state: PyTree, job: Job, start: int, bad_step: int, chunk: Chunk
+    ) -> NonFiniteError:
+        """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
+        for first, length in Schedule(bad_step, job.schedule.every, start):
+            state, _ = self._driver.launch(state, job, first, length)()
+        eager = replace(self._program, step=self._plain_step)
+        return explain_non_finite(eager, state, job, bad_step, chunk)

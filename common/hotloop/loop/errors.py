@@ -1,0 +1,51 @@
+"""The engine's errors, and how they point at the user's code."""
+
+import sysconfig
+import traceback
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+_MACHINERY = [Path(file).parent for file in (__file__, jax.__file__, np.__file__)]
+_INSTALLED = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib")]
+
+
+class LoopError(ValueError):
+    """A function or setting that cannot run as a loop. The message names the cure."""
+
+
+class NonFiniteError(FloatingPointError):
+    """A metric became NaN or infinite in step number `step`, which started from `state`."""
+
+    def __init__(self, message: str, step: int, state: Any) -> None:
+        super().__init__(message)
+        self.step = step
+        self.state = state
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.step, self.state)
+
+
+def require_count(name: str, value: Any, *, least: int, most: int = 2**31 - 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise LoopError(f"{name} must be a Python integer, not {value!r}")
+    if not least <= int(value) <= most:
+        raise LoopError(f"{name} must be from {least} to {most:,}, not {value}")
+
+
+def blamed_line(error: BaseException) -> str:
+    """The innermost line of the user's code in a traceback, or else of a library they called."""
+    frames = _outside(traceback.extract_tb(error.__traceback__), _MACHINERY)
+    if not frames:
+        return "inside JAX"
+    frame = (_outside(frames, _INSTALLED) or frames)[-1]
+    return f"at {frame.filename}:{frame.lineno}" + (f" (`{frame.line}`)" if frame.line else "")
+
+
+def _outside(
+    frames: list[traceback.FrameSummary], folders: list[Path]
+) -> list[traceback.FrameSummary]:
+    return [f for f in frames if not any(map(Path(f.filename).is_relative_to, folders))]

@@ -1,0 +1,188 @@
+"""The pure half of the engine: a step, a chunk and a whole run as functions of arrays.
+
+Every mode is made of `begin`, `advance` and `summarize`. They differ only in what repeats
+`advance`: Python, or the compiled program.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import ArrayLike
+
+from .results import PyTree, Solution, Status
+from .schedule import Schedule
+
+Step = Callable[[Any, Any, jax.Array], tuple[Any, Any]]
+Sample = Callable[[Any, jax.Array, jax.Array], Any]
+Report = Callable[[Any, Any], Any]
+Until = Callable[[Any, Any], ArrayLike]
+
+
+class Tally(NamedTuple):
+    """The metrics of a chunk under way."""
+
+    start: jax.Array
+    taken: jax.Array
+    per_step: PyTree  # zero past row `taken`
+
+
+class Carry(NamedTuple):
+    state: PyTree
+    tally: Tally
+
+
+class Summary(NamedTuple):
+    step: jax.Array
+    status: jax.Array
+    bad_step: jax.Array
+    metrics: PyTree
+    per_step: PyTree
+    report: PyTree
+
+
+@dataclass(frozen=True)
+class Program:
+    step: Step
+    sample: Sample | None
+    report: Report
+    until: Until
+    unroll: int
+
+    def begin(
+        self, state: PyTree, data: PyTree, key: jax.Array, start: ArrayLike, rows: int
+    ) -> tuple[Carry, jax.Array]:
+        """A private copy of the state, safe to donate; room for `rows` steps; the run's keys."""
+        keys, start = jax.random.split(key), jnp.asarray(start, jnp.int32)
+        _, metrics = jax.eval_shape(self.take_step, state, data, keys, start)
+        per_step = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), metrics)
+        return Carry(jax.tree.map(jnp.copy, state), Tally(start, jnp.int32(0), per_step)), keys
+
+    def take_step(
+        self, state: PyTree, data: PyTree, keys: jax.Array, number: ArrayLike
+    ) -> tuple[PyTree, PyTree]:
+        """Batch and key depend on the run's key and the step's number, and on nothing else."""
+        sample_key, step_key = _keys_for(keys, number)
+        batch = self.sample(data, sample_key, jnp.asarray(number)) if self.sample else data
+        state, metrics = self.step(state, batch, step_key)
+        return strongly_typed(state), metrics
+
+    def advance(self, carry: Carry, data: PyTree, keys: jax.Array) -> Carry:
+        state, tally = carry
+        state, metrics = self.take_step(state, data, keys, tally.start + tally.taken)
+        return Carry(state, _record(tally, metrics))
+
+    def summarize(self, carry: Carry, data: PyTree, steps: ArrayLike) -> Summary:
+        state, (start, taken, per_step) = carry
+        step = start + taken
+        report = self.report(state, data)
+
+        # No step has seen the last update yet, but the report has. It may hold an honest inf.
+        spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))
+        bad_row = jnp.where(spoiled, taken - 1, taken)
+        for values in jax.tree.leaves(per_step):
+            finite = jnp.isfinite(values).all(axis=range(1, values.ndim))
+            bad_row = jnp.where(finite.all(), bad_row, jnp.minimum(bad_row, finite.argmin()))
+        failed = bad_row < taken
+
+        status = jnp.where(step == steps, Status.STEPS, Status.RUNNING)
+        status = jnp.where(self.until(state, report), Status.CONVERGED, status)
+        status = jnp.where(failed, Status.NON_FINITE, status)
+        bad_step = jnp.where(failed, start + bad_row, -1)
+        means = jax.tree.map(
+            lambda x: (x.astype(jnp.promote_types(x.dtype, jnp.float32)) / taken).sum(0), per_step
+        )
+        return Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
+
+    def chunk(
+        self,
+        state: PyTree,
+        data: PyTree,
+        key: jax.Array,
+        start: ArrayLike,
+        steps: ArrayLike,
+        length: ArrayLike,
+        rows: int,
+    ) -> tuple[PyTree, Summary]:
+        """`length` steps. `fori_loop` is a `lax.scan` if that is a Python int, else a while."""
+        carry, keys = self.begin(state, data, key, start, rows)
+        carry = lax.fori_loop(
+            0, length, lambda _, carry: self.advance(carry, data, keys), carry, unroll=self.unroll
+        )
+        return carry.state, self.summarize(carry, data, steps)
+
+    def whole(self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule) -> Solution:
+        """Scans inside a while loop: a GPU consults the host once a chunk, not once a step."""
+
+        def add_chunk(length: int, so_far: Solution) -> Solution:
+            state, summary = self.chunk(
+                so_far.state, data, key, so_far.step, schedule.steps, length, length
+            )
+            metrics, report = jax.tree.map(
+                lambda history, row: history.at[so_far.chunks].set(row),
+                (so_far.metrics, so_far.report),
+                (summary.metrics, summary.report),
+            )
+            step, status, bad_step = summary[:3]
+            return Solution(state, step, status, bad_step, so_far.chunks + 1, metrics, report)
+
+        def running(chunks: int, so_far: Solution) -> jax.Array:
+            return (so_far.status == Status.RUNNING) & (so_far.chunks < chunks)
+
+        solution, chunks = self._unsolved(state, data, key, schedule), 0
+        for length, count in schedule.stretches:
+            chunks += count
+            solution = lax.while_loop(
+                partial(running, chunks), partial(add_chunk, length), solution
+            )
+        return solution
+
+    def _unsolved(
+        self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule
+    ) -> Solution:
+        def blank(row: jax.ShapeDtypeStruct) -> jax.Array:
+            filler = jnp.nan if jnp.issubdtype(row.dtype, jnp.inexact) else 0
+            return jnp.full((schedule.chunks, *row.shape), filler, row.dtype)
+
+        row = jax.eval_shape(lambda: self.summarize(self.begin(state, data, key, 0, 1)[0], data, 0))
+        return Solution(
+            state,
+            step=jnp.int32(schedule.start),
+            status=jnp.int32(Status.RUNNING if schedule.chunks else Status.STEPS),
+            bad_step=jnp.int32(-1),
+            chunks=jnp.int32(0),
+            metrics=jax.tree.map(blank, row.metrics),
+            report=jax.tree.map(blank, row.report),
+        )
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """Arrays of fixed dtypes. A Python scalar's weak type would make the step compile twice."""
+
+    def strong(x: Any) -> jax.Array:
+        if isinstance(x, jax.Array) and not jax.typeof(x).weak_type:
+            return x
+        return jnp.asarray(x, jnp.result_type(x))
+
+    return jax.tree.map(strong, tree)
+
+
+# These two are jitted so that manual mode pays for the user's operations, not for ours.
+@jax.jit
+def _keys_for(keys: jax.Array, number: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    return keys[0], jax.random.fold_in(keys[1], number)
+
+
+@jax.jit
+def _record(tally: Tally, metrics: PyTree) -> Tally:
+    def write(rows: jax.Array, row: jax.Array) -> jax.Array:
+        row = jnp.asarray(row, rows.dtype)
+        return lax.dynamic_update_index_in_dim(
+            rows, row, tally.taken, axis=0, allow_negative_indices=False
+        )
+
+    return Tally(tally.start, tally.taken + 1, jax.tree.map(write, tally.per_step, metrics))

@@ -1,0 +1,44 @@
+"""Find out where a step made a NaN or an infinity, by taking it again op by op."""
+
+import re
+
+import jax
+import numpy as np
+
+from .drivers import Job
+from .errors import NonFiniteError, blamed_line
+from .program import Program
+from .results import Chunk, PyTree
+
+
+def explain_non_finite(
+    program: Program, state: PyTree, job: Job, step: int, chunk: Chunk
+) -> NonFiniteError:
+    """The error for step number `step` of `chunk`. `state` is what that step started from."""
+    keys = jax.random.split(job.key)
+
+    def replay() -> PyTree:
+        return program.take_step(state, job.data, keys, np.int32(step))[1]
+
+    names = _non_finite(replay()) or _non_finite(chunk.metrics) or _non_finite(chunk.report)
+    message = f"{', '.join(names) or 'A metric'} is not finite at step {step}."
+    # NaN first: infinities are often harmless, as in a mask or a running minimum.
+    for what, trap in (("NaN", jax.debug_nans), ("infinity", jax.debug_infs)):
+        try:
+            with trap(True):
+                replay()
+        except FloatingPointError as error:
+            operation = re.search(r"encountered in ([\w()]+)", str(error))
+            source = f"in {operation[1]} " if operation else ""
+            message += f" Replayed op by op, its first {what} appears {source}{blamed_line(error)}."
+            break
+    advice = "Try a lower learning rate, and check the data and any log, root or division."
+    return NonFiniteError(f"{message} {advice}", step, state)
+
+
+def _non_finite(metrics: PyTree) -> list[str]:
+    return [
+        jax.tree_util.keystr(path, simple=True, separator=".") or "The metric"
+        for path, value in jax.tree.leaves_with_path(metrics)
+        if not np.isfinite(value).all()
+    ]

@@ -1,0 +1,66 @@
+"""Where a run's numbers go as it runs, besides metrics.csv."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tqdm import tqdm
+
+from hotloop.loop import Timing
+
+
+class Logger:
+    """Does nothing. A logger overrides what it needs, and is called between chunks."""
+
+    def start(self, steps: int) -> None:
+        """The loop is about to compile."""
+
+    def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
+        """A chunk has ended."""
+
+    def stop(self) -> None:
+        """The loop has ended, well or not."""
+
+    def finish(self, record: Mapping[str, Any]) -> None:
+        """`record` has been written to result.json."""
+
+
+class Console(Logger):
+    """A line a chunk and the result, and a progress bar if standard error is a terminal."""
+
+    def start(self, steps: int) -> None:
+        self._steps = steps
+        self._bar = tqdm(total=steps, disable=None, leave=False, bar_format="compiling")
+
+    def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
+        width = len(str(self._steps))
+        self._bar.n = step
+        # The engine's rate, since tqdm's own would count compilation as slow steps.
+        left = tqdm.format_interval((self._steps - step) / timing.steps_per_s)
+        self._bar.bar_format = "{percentage:3.0f}% |{bar:12}| {desc}"
+        self._bar.desc = f"{timing.steps_per_s:,.1f} steps/s, {left} left  {_pairs(row)}"
+        tqdm.write(f"step {step:>{width}}  {_pairs(row)}")  # redraws the bar below the line
+        sys.stdout.flush()
+
+    def stop(self) -> None:
+        self._bar.close()
+
+    def finish(self, record: Mapping[str, Any]) -> None:
+        timing = record["timing"]
+        numbers = {k: v for k, v in record["result"].items() if isinstance(v, int | float)}
+        print(_pairs(numbers))
+        print(
+            f"{record['steps']:,} steps in {timing['run_s']:.2f} s "
+            f"({timing['steps_per_s']:,.1f} steps/s) on {record['device']}, "
+            f"after {timing['compile_s']:.2f} s of compilation; stopped: {record['stopped']}"
+        )
+
+
+def _pairs(row: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {_number(value)}" for name, value in row.items())
+
+
+def _number(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:.4f}" if 1e-3 <= abs(value) < 1e4 else f"{value:.1e}"

@@ -1,0 +1,122 @@
+"""Encoded images of any size and mode, to one uint8 array."""
+
+import io
+import itertools
+import warnings
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+from pydantic import Field
+from tqdm import tqdm
+
+from hotloop.inputs import InputError
+from hotloop.vision.data.dataset import Examples, require_room
+
+Side = Annotated[int, Field(ge=1, le=4096)]
+Pixels = NDArray[np.uint8]
+
+DEFAULT_SIDE = 64
+FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_IMAGES_PER_TASK = 64
+_TASKS_AT_ONCE = 16
+
+
+class Encoded(NamedTuple):
+    name: str  # for error messages
+    content: Path | bytes
+    label: int
+
+
+def decode_splits(
+    splits: Mapping[str, Iterable[Encoded]], count: int, side: int | None
+) -> dict[str, Examples]:
+    """Decode `count` images in all to one shape, with one channel if all of them are grey.
+
+    Images are scaled and centre-cropped to `side`. With none given they keep their size, if it
+    is the same for all and at most DEFAULT_SIDE, and otherwise get DEFAULT_SIDE.
+    """
+    decoded: dict[str, list[tuple[Pixels, int]]] = {split: [] for split in splits}
+    bar = tqdm(total=count, desc="decoding", unit=" images", disable=None, leave=False)
+    with bar, ThreadPoolExecutor() as pool, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # odd metadata, large photographs
+        for split, images in splits.items():
+            source = iter(images)
+            tasks = iter(lambda: list(itertools.islice(source, _IMAGES_PER_TASK)), [])  # noqa: B023
+            # A few tasks at a time, so that the encoded images are never all in memory.
+            while some := list(itertools.islice(tasks, _TASKS_AT_ONCE)):
+                if not decoded[split]:
+                    _require_room(count, _decode(some[0][0], side).size)
+                for done in pool.map(partial(_decode_all, side=side), some):
+                    _require_room(count, max(pixels.size for pixels, _ in done))
+                    decoded[split] += done
+                    bar.update(len(done))
+
+    shapes = {pixels.shape for rows in decoded.values() for pixels, _ in rows}
+    sizes = {shape[:2] for shape in shapes}
+    size = sizes.pop() if len(sizes) == 1 else (DEFAULT_SIDE, DEFAULT_SIDE)
+    shape = (*size, max(shape[2] for shape in shapes))
+    _require_room(count, int(np.prod(shape)))
+    return {split: _stack(rows, shape) for split, rows in decoded.items()}
+
+
+def _require_room(count: int, bytes_each: int) -> None:
+    require_room(count * bytes_each, f"{count:,} images", "Lower data.size, or use fewer images.")
+
+
+def _decode_all(images: list[Encoded], side: int | None) -> list[tuple[Pixels, int]]:
+    return [(_decode(image, side), image.label) for image in images]
+
+
+def _decode(encoded: Encoded, side: int | None) -> Pixels:
+    content = encoded.content
+    try:
+        with Image.open(
+            io.BytesIO(content) if isinstance(content, bytes) else content, formats=_readable()
+        ) as file:
+            if side is None and max(file.size) > DEFAULT_SIDE:
+                side = DEFAULT_SIDE
+            if side:
+                file.draft(None, (2 * side, 2 * side))  # a JPEG can skip the detail that would go
+            image = _grey_or_rgb(ImageOps.exif_transpose(file))
+    except UnidentifiedImageError as error:
+        raise InputError(f"{encoded.name} is corrupt, or not an image") from error
+    except Exception as error:  # Pillow's decoders raise errors of many kinds
+        raise InputError(f"{encoded.name} is corrupt or unreadable: {error}") from error
+    pixels = _fitted(image, side) if side else np.atleast_3d(np.asarray(image))
+    grey = pixels[..., :1]
+    return grey.copy() if (pixels == grey).all() else pixels
+
+
+def _readable() -> list[str]:
+    Image.init()
+    return [name for name in FORMATS if name in Image.OPEN]
+
+
+def _grey_or_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip at 255
+        return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no known range; save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _fitted(image: Image.Image, side: int) -> Pixels:
+    return np.atleast_3d(np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)))
+
+
+def _stack(rows: list[tuple[Pixels, int]], shape: tuple[int, ...]) -> Examples:
+    images = np.empty((len(rows), *shape), np.uint8)
+    for row, (pixels, _) in enumerate(rows):
+        if pixels.shape[:2] != shape[:2]:
+            plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
+            pixels = _fitted(Image.fromarray(plane), shape[0])
+        images[row] = pixels
+    return Examples(images, np.array([label for _, label in rows], np.int32))

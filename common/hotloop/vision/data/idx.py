@@ -1,0 +1,99 @@
+"""MNIST-format (IDX) files, gzipped or not."""
+
+import gzip
+import math
+import re
+import struct
+import zlib
+from io import BufferedIOBase
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.inputs import Fraction, InputError
+from hotloop.vision.data.dataset import (
+    Dataset,
+    Examples,
+    existing_folder,
+    make_dataset,
+    require_room,
+)
+
+_SPLIT_NAMES = {"train": "train", "test": "t10k|test"}
+_UNSIGNED_BYTES = b"\0\0\x08"
+
+
+def load_idx(path: str, valid: Fraction = 0.1) -> Dataset:
+    """Read train-images-idx3-ubyte, train-labels-idx1-ubyte and, if there, the t10k pair."""
+    folder = existing_folder(path)
+    splits = {}
+    for split in _SPLIT_NAMES:
+        images, labels = _find(folder, split, "images"), _find(folder, split, "labels")
+        if images and labels:
+            splits[split] = _read_pair(images, labels)
+        elif images or labels or split == "train":
+            missing = "labels-idx1" if images else "images-idx3"
+            prefix = _SPLIT_NAMES[split].split("|")[0]
+            raise InputError(f"{folder} has no file like {prefix}-{missing}-ubyte[.gz]")
+
+    shapes = [examples.images.shape[1:] for examples in splits.values()]
+    if len(set(shapes)) > 1:
+        raise InputError(f"{folder}: training images are {shapes[0]}, test images {shapes[1]}")
+    classes = 1 + max(int(examples.labels.max()) for examples in splits.values())
+    return make_dataset([str(label) for label in range(classes)], splits, valid)
+
+
+def _find(folder: Path, split: str, kind: str) -> Path | None:
+    name = re.compile(rf"(?!\.).*({_SPLIT_NAMES[split]})[-_.]{kind}([-_.]idx\d?)?([-_.]ubyte)?")
+
+    def stem(file: Path) -> str:
+        return file.name.lower().removesuffix(".gz")
+
+    # Unpacking tools and torchvision put the files a folder or two down.
+    for depth in ("*", "*/*", "*/*/*"):
+        files = sorted(f for f in folder.glob(depth) if name.fullmatch(stem(f)) and f.is_file())
+        if len({(file.parent, re.sub("[-_.]", "", stem(file))) for file in files}) > 1:
+            found = ", ".join(str(file.relative_to(folder)) for file in files)
+            raise InputError(f"{folder} has several sets of {split} {kind} ({found}); keep one")
+        if files:
+            return files[0]
+    return None
+
+
+def _read_pair(images_file: Path, labels_file: Path) -> Examples:
+    images, labels = _read(images_file, ranks=(3, 4)), _read(labels_file, ranks=(1,))
+    if len(images) != len(labels):
+        raise InputError(
+            f"{images_file} has {len(images):,} images, but {labels_file} {len(labels):,} labels"
+        )
+    return Examples(images.reshape(*images.shape[:3], -1), labels.astype(np.int32))
+
+
+def _read(path: Path, ranks: tuple[int, ...]) -> NDArray[np.uint8]:
+    with path.open("rb") as raw:
+        # Browsers unpack downloads and keep the name, so the content decides.
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        try:
+            magic = _read_exactly(file, 4)
+            if not magic.startswith(_UNSIGNED_BYTES) or magic[3] not in ranks:
+                raise InputError(f"{path} is not a {ranks[0]}-dimensional IDX file of bytes")
+            shape = struct.unpack(f">{magic[3]}I", _read_exactly(file, 4 * magic[3]))
+            if 0 in shape:
+                raise InputError(f"{path} holds no examples")
+            require_room(math.prod(shape), str(path), "Is its header damaged?")
+            content = _read_exactly(file, math.prod(shape))
+            if file.read(1):
+                raise InputError(f"{path} is longer than its header says")
+        except EOFError as error:
+            raise InputError(f"{path} is truncated; copy or download it again") from error
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+    return np.frombuffer(content, np.uint8).reshape(shape)
+
+
+def _read_exactly(file: BufferedIOBase, size: int) -> bytes:
+    content = file.read(size)
+    if len(content) < size:
+        raise EOFError
+    return content

@@ -1,0 +1,180 @@
+"""Any image/label data set of TensorFlow Datasets, by name. TFDS is imported only if needed."""
+
+import importlib.util
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hotloop.inputs import Fraction, InputError
+from hotloop.vision.data.cache import Decoded, cached
+from hotloop.vision.data.dataset import Dataset, make_dataset
+from hotloop.vision.data.decode import Encoded, Side, decode_splits
+from hotloop.vision.data.tfds_patches import preparing
+from hotloop.vision.data.tfds_records import read_records
+
+# name[/config][:version]. A `namespace:name` would fetch and run a builder from elsewhere.
+_NAME = re.compile(r"(?P<base>[a-z]\w*)(/\w[\w.+-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
+
+log = logging.getLogger(__name__)
+
+
+def load_tfds(
+    name: str,
+    path: str | None = None,
+    train_split: str = "train",
+    test_split: str | None = None,
+    size: Side | None = None,
+    valid: Fraction = 0.1,
+    download: bool = True,
+) -> Dataset:
+    """Load `name` from the TFDS folder `path`, downloading and preparing it if it is not there."""
+    if not (parts := _NAME.fullmatch(name)):
+        raise InputError(f"data.name={name}: should be like mnist, emnist/letters or mnist:3.0.1")
+    root = Path(path or os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
+
+    def prepared_versions() -> list[Path]:
+        return sorted((root / parts["base"]).rglob("dataset_info.json"))
+
+    def decode() -> Decoded:
+        return _decode(_prepared_builder(name, root, download), train_split, test_split, size)
+
+    settings = ["tfds", name, train_split, test_split, size]
+    return make_dataset(*cached(settings, prepared_versions, decode), valid)
+
+
+def _prepared_builder(name: str, root: Path, download: bool) -> Any:
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    import tensorflow_datasets as tfds
+    from tensorflow_datasets.core import naming, read_only_builder, registered
+
+    # Not tfds.builder: given an unknown name, it asks Google Cloud Storage for suggestions.
+    try:
+        return read_only_builder.builder_from_files(name, data_dir=root)
+    except registered.DatasetNotFoundError:
+        pass
+    except Exception as error:
+        raise InputError(f"cannot open {name} in {root}: {_first_line(error)}") from error
+    base, options = naming.parse_builder_name_kwargs(name)
+    try:
+        builder_class = registered.imported_builder_cls(str(base))
+    except registered.DatasetNotFoundError as error:
+        raise InputError(f"TFDS has no data set named {base}, and none is in {root}") from error
+    if not download:
+        raise InputError(f"{name} is not prepared in {root}, and data.download is false")
+
+    if not sys.stderr.isatty():
+        tfds.disable_progress_bar()
+    file_format = "array_record" if importlib.util.find_spec("array_record") else "tfrecord"
+    try:
+        with preparing():
+            builder = builder_class(data_dir=root, file_format=file_format, **options)
+            _feature_names(builder.info)  # refuse before the download, not after it
+            log.info("Downloading and preparing %s in %s", name, root)
+            config = tfds.download.DownloadConfig(try_download_gcs=False)
+            builder.download_and_prepare(download_config=config)
+    except InputError:
+        raise
+    except Exception as error:  # a builder is arbitrary code, and may raise anything
+        raise InputError(_explain(name, root, error)) from error
+    return builder
+
+
+def _explain(name: str, root: Path, error: Exception) -> str:
+    import requests
+
+    if isinstance(error, requests.RequestException):
+        url = getattr(error.request, "url", "its server")
+        return (
+            f"cannot download {name}: the network is down, or {url} does not answer. Connect, "
+            f"copy a prepared set into {root}, or use data=digits, data=idx or data=folder."
+        )
+    if isinstance(error, ImportError):
+        return (
+            f"preparing {name} needs a package that is not installed ({_first_line(error)}). "
+            "If that is TensorFlow: pip install tensorflow-cpu. Reading the set will not need it."
+        )
+    return f"cannot prepare {name}: {_first_line(error)}"
+
+
+def _decode(builder: Any, train_split: str, test_split: str | None, size: int | None) -> Decoded:
+    info = builder.info
+    image_key, label_key = _feature_names(info)
+    wanted = {"train": train_split}
+    if test_split:
+        wanted["test"] = test_split
+    else:
+        named = {"valid": "validation", "test": "test"}
+        unused = set(info.splits) - set(re.findall(r"\w+", train_split))
+        wanted |= {split: name for split, name in named.items() if name in unused}
+
+    shards = {split: _shards(info, spec) for split, spec in wanted.items()}
+    if not test_split and "test" in shards:
+        first = next(_examples(shards["test"], image_key, label_key, check=False))
+        if first.label < 0:  # a competition's test set, with its labels withheld
+            del shards["test"]
+    if not _rows(shards["train"]).isdisjoint(_rows(shards.get("test", []))):
+        raise InputError(f"the splits {train_split} and {wanted['test']} share examples")
+
+    count = sum(shard.take for split in shards.values() for shard in split)
+    splits = {split: _examples(files, image_key, label_key) for split, files in shards.items()}
+    return list(info.features[label_key].names), decode_splits(splits, count, size)
+
+
+def _feature_names(info: Any) -> tuple[str, str]:
+    import tensorflow_datasets as tfds
+
+    features = info.features if isinstance(info.features, tfds.features.FeaturesDict) else {}
+
+    def find(kind: type, usual: str) -> str:
+        keys = [key for key, feature in features.items() if isinstance(feature, kind)]
+        for key in (*(info.supervised_keys or ()), usual, *(keys if len(keys) == 1 else ())):
+            if key in keys:
+                return str(key)
+        raise InputError(f"{info.name} has no single {usual} among its features {list(features)}")
+
+    return find(tfds.features.Image, "image"), find(tfds.features.ClassLabel, "label")
+
+
+def _shards(info: Any, spec: str) -> list[Any]:
+    try:
+        shards = [shard for shard in info.splits[spec].file_instructions if shard.take]
+    except (AssertionError, KeyError, ValueError) as error:
+        raise InputError(
+            f"cannot read the split {spec!r} of {info.name}, which has {', '.join(info.splits)}: "
+            f"{_first_line(error)}"
+        ) from error
+    if not shards:
+        raise InputError(f"the split {spec!r} of {info.name} is empty")
+    return shards
+
+
+def _rows(shards: list[Any]) -> set[tuple[str, int]]:
+    return {(s.filename, row) for s in shards for row in range(s.skip, s.skip + s.take)}
+
+
+def _examples(
+    shards: list[Any], image_key: str, label_key: str, check: bool = True
+) -> Iterator[Encoded]:
+    from google.protobuf.message import DecodeError
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    for shard in shards:
+        for index, record in enumerate(read_records(shard), start=shard.skip):
+            name = f"record {index} of {shard.filename}"
+            try:
+                features = tf_example_pb2.Example.FromString(record).features.feature
+                image = features[image_key].bytes_list.value[0]
+                label = features[label_key].int64_list.value[0]
+            except (DecodeError, IndexError) as error:
+                raise InputError(f"{name} is damaged") from error
+            if check and label < 0:
+                raise InputError(f"{name} has no label; choose a labelled split")
+            yield Encoded(name, image, label)
+
+
+def _first_line(error: Exception) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

@@ -1,0 +1,63 @@
+"""Let TFDS prepare the MNIST and CIFAR families without TensorFlow, and give up when offline.
+
+Those builders use TensorFlow only to open files and to encode PNGs. The names replaced here are
+private to TFDS, which is why pyproject.toml pins it.
+"""
+
+import importlib
+import importlib.util
+import io
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+from PIL import Image
+
+TIMEOUT_S = (3, 10)  # to connect, and between bytes; TFDS itself would wait for ever
+RETRIES = 1
+
+_FILE_READERS = (
+    "core.download.extractor",
+    "image_classification.cifar",
+    "image_classification.mnist",
+)
+
+
+@contextmanager
+def preparing() -> Iterator[None]:
+    downloader = _module("core.download.downloader")
+    patches: list[tuple[Any, str, Any]] = [
+        (downloader, "MAX_RETRIES", RETRIES),
+        (
+            downloader,
+            "_open_with_requests",
+            partial(downloader._open_with_requests, timeout=TIMEOUT_S),
+        ),
+    ]
+    if importlib.util.find_spec("tensorflow") is None:
+        tensorflow = SimpleNamespace(
+            io=SimpleNamespace(gfile=SimpleNamespace(GFile=open)),
+            compat=SimpleNamespace(as_text=os.fsdecode),
+        )
+        patches += [(_module(name), "tf", tensorflow) for name in _FILE_READERS]
+        encoder = _module("core.features.image_feature")._ImageEncoder
+        patches.append((encoder, "_encode_image", _encode_with_pillow))
+    with ExitStack() as stack:
+        for owner, name, replacement in patches:
+            stack.enter_context(patch.object(owner, name, replacement))
+        yield
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"tensorflow_datasets.{name}")
+
+
+def _encode_with_pillow(encoder: Any, pixels: Any) -> bytes:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+    file = io.BytesIO()
+    image.save(file, encoder.encoding_format, quality=95)  # TensorFlow's JPEG quality
+    return file.getvalue()

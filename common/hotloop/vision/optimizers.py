@@ -1,0 +1,74 @@
+"""Optimizers, and schedules that scale any of their steps by a factor from 0 to 1.
+
+All take `update(grads, state, params, value=, grad=, value_fn=)` once chained with a schedule.
+Weight decay spares biases.
+"""
+
+from typing import Annotated, Any
+
+import jax
+import optax
+from pydantic import Field
+
+from hotloop.inputs import Count, Fraction
+
+Optimizer = optax.GradientTransformation
+OpenFraction = Annotated[float, Field(gt=0, lt=1)]
+
+
+def adam(lr: float, weight_decay: float, b1: Fraction = 0.9, b2: Fraction = 0.999) -> Optimizer:
+    """Weight decay joins the gradient, as an L2 penalty would."""
+    return optax.chain(_decay(weight_decay), optax.adam(lr, b1, b2))
+
+
+def adamw(lr: float, weight_decay: float, b1: Fraction = 0.9, b2: Fraction = 0.999) -> Optimizer:
+    """Weight decay bypasses Adam's scaling."""
+    return optax.adamw(lr, b1, b2, weight_decay=weight_decay, mask=_is_weight)
+
+
+def sgd(
+    lr: float, weight_decay: float, momentum: Fraction = 0.9, nesterov: bool = False
+) -> Optimizer:
+    return optax.chain(_decay(weight_decay), optax.sgd(lr, momentum, nesterov))
+
+
+def polyak(
+    lr: float, weight_decay: float, f_min: Annotated[float, Field(allow_inf_nan=False)] = 0.0
+) -> Optimizer:
+    """The step size is (loss - f_min) / |gradient|^2, kept between 0 and `lr`."""
+    step = optax.polyak_sgd(max_learning_rate=lr, f_min=f_min, variant="sps+")
+    return optax.chain(step, _decay(-lr * weight_decay))
+
+
+def armijo(
+    lr: float,
+    weight_decay: float,
+    slope: OpenFraction = 0.1,
+    shrink: OpenFraction = 0.8,
+    tries: Count = 15,
+) -> Optimizer:
+    """Shrink a step of at most `lr` until the batch's loss falls by `slope` of the linear guess."""
+    search = optax.scale_by_backtracking_linesearch(
+        max_backtracking_steps=tries, slope_rtol=slope, decrease_factor=shrink
+    )
+    return optax.chain(optax.sgd(lr), search, _decay(-lr * weight_decay))
+
+
+def constant(steps: int) -> Optimizer:
+    return optax.identity()
+
+
+def cosine(steps: int, warmup: Fraction = 0.05, final: Fraction = 0.0) -> Optimizer:
+    """Rise over the first `warmup` of the run, then fall along a cosine to `final`."""
+    rise = int(warmup * steps)
+    return optax.scale_by_schedule(
+        optax.warmup_cosine_decay_schedule(1 / (rise + 1), 1.0, rise, steps, final)
+    )
+
+
+def _decay(rate: float) -> Optimizer:
+    return optax.add_decayed_weights(rate, mask=_is_weight)
+
+
+def _is_weight(params: Any) -> Any:
+    return jax.tree.map(lambda x: x.ndim > 1, params)

@@ -1,0 +1,2 @@
+defaults: [tfds, _self_]
+name: cifar10

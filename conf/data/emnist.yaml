@@ -1,0 +1,2 @@
+defaults: [tfds, _self_]
+name: emnist/balanced  # or byclass, bymerge, letters, digits, mnist

@@ -1,0 +1,3 @@
+_target_: hotloop.vision.data.load_idx
+path: ???  # the folder with train-images-idx3-ubyte[.gz] and the others
+valid: 0.1  # share of the training examples held out for validation

@@ -1,0 +1,13 @@
+defaults:
+  - run
+  - _self_
+  - data: digits
+  - model: mlp
+  - optimizer: adam  # also sets lr and weight_decay
+  - schedule: cosine
+  - experiment: null
+
+steps: 3000
+every: 500  # steps in a chunk: validation, logging and stopping happen between chunks
+batch_size: 32
+target_accuracy: null  # stop once validation accuracy reaches this

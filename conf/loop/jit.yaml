@@ -1,0 +1,4 @@
+# The jitted step runs in a Python loop: a host round trip per step.
+mode: jit
+whole: false
+unroll: 1

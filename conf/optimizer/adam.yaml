@@ -1,0 +1,7 @@
+# @package _global_
+lr: 0.003
+weight_decay: 0.0
+optimizer:
+  _target_: hotloop.vision.optimizers.adam
+  b1: 0.9
+  b2: 0.999

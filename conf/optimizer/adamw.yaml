@@ -1,0 +1,7 @@
+# @package _global_
+lr: 0.003
+weight_decay: 0.05
+optimizer:
+  _target_: hotloop.vision.optimizers.adamw
+  b1: 0.9
+  b2: 0.999

@@ -1,0 +1,7 @@
+# @package _global_
+lr: 0.05
+weight_decay: 0.0
+optimizer:
+  _target_: hotloop.vision.optimizers.sgd
+  momentum: 0.9
+  nesterov: false

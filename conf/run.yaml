@@ -1,0 +1,24 @@
+# What every recipe shares.
+defaults:
+  - _self_
+  - loop: scan
+  - logger: console
+
+seed: 0
+compilation_cache: true  # keep compiled programs in the user's cache folder
+
+hydra:
+  run:
+    dir: outputs/${hydra.job.name}/${now:%Y-%m-%d_%H-%M-%S_%f}
+  job_logging:
+    formatters:
+      simple:
+        format: "%(message)s"
+    handlers:
+      console:
+        stream: ext://sys.stderr
+    root:
+      level: WARNING
+    loggers:
+      hotloop:
+        level: INFO

@@ -50,7 +50,7 @@ class Training:
 
     def __init__(self, cfg: Config, classes: int) -> None:
         self.cfg = cfg
-        self.model = cfg.model(classes)
+        self.model: Any = cfg.model(classes)
         self.optimizer = optax.chain(
             cfg.optimizer(cfg.lr, cfg.weight_decay), cfg.schedule(cfg.steps)
         )

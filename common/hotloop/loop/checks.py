@@ -97,6 +97,10 @@ def _trace(name: str, jitted: Any, *args: PyTree) -> Any:
     except tuple(_FAULTS) as error:
         fault, cure = next(text for kind, text in _FAULTS.items() if isinstance(error, kind))
         raise LoopError(f"{name} {fault} {blamed_line(error)}. {cure}") from error
+    except TypeError as error:
+        if "not a valid JAX type" not in str(error) or "returned a value" not in str(error):
+            raise
+        raise LoopError(f"{name} returns something other than arrays: {error}") from error
 
     captured = {id(x): x for x in _constants(traced.jaxpr) if not isinstance(x, jax.core.Tracer)}
     if (size := _bytes(list(captured.values()))) > CAPTURED_WARNING_BYTES:
@@ -129,12 +133,11 @@ def _warn_of_constant_batch(jaxpr: Any) -> None:
 
 def _require_same_types(state: PyTree, returned: PyTree) -> None:
     before, after = _leaves("state", state), _leaves("state", returned)
-    if jax.tree.structure(state) != jax.tree.structure(returned):
+    old_tree: object = jax.tree.structure(state)
+    if old_tree != (new_tree := jax.tree.structure(returned)):
         changes = [f"{place} appears" for place in after if place not in before]
         changes += [f"{place} disappears" for place in before if place not in after]
-        change = ", ".join(changes[:4]) or (
-            f"{jax.tree.structure(state)} becomes {jax.tree.structure(returned)}"
-        )
+        change = ", ".join(changes[:4]) or (f"{old_tree} becomes {new_tree}")
         raise LoopError(
             f"step changes the structure of the state: {change}. Give every slot an array from "
             "the start (zeros, not None), and return whatever is only reported as metrics."

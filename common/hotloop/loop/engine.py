@@ -74,7 +74,8 @@ class Loop:
     ) -> Iterator[Chunk]:
         """Go from step `start` to `steps`, with a chunk at each multiple of `every` and at the end.
 
-        A chunk with a non-finite metric is the last: it is yielded, then `NonFiniteError` is raised.
+        A chunk with a non-finite metric is the last: it is yielded, and
+        then `NonFiniteError` is raised.
         """
         clock, schedule = Clock(), Schedule(steps, every, start)
         with clock.compiling():

@@ -1,6 +1,8 @@
 """Find out where a step made a NaN or an infinity, by taking it again op by op."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -20,7 +22,11 @@ def explain_non_finite(
     def replay() -> PyTree:
         return program.take_step(state, job.data, keys, np.int32(step))[1]
 
-    names = _non_finite(replay()) or _non_finite(chunk.metrics) or _non_finite(chunk.report)
+    names = (
+        _names(replay(), _not_finite)
+        or _names(chunk.metrics, _not_finite)
+        or _names(chunk.report, np.isnan)
+    )
     message = f"{', '.join(names) or 'A metric'} is not finite at step {step}."
     # NaN first: infinities are often harmless, as in a mask or a running minimum.
     for what, trap in (("NaN", jax.debug_nans), ("infinity", jax.debug_infs)):
@@ -36,9 +42,13 @@ def explain_non_finite(
     return NonFiniteError(f"{message} {advice}", step, state)
 
 
-def _non_finite(metrics: PyTree) -> list[str]:
+def _not_finite(values: Any) -> Any:
+    return ~np.isfinite(values)
+
+
+def _names(metrics: PyTree, is_bad: Callable[[Any], Any]) -> list[str]:
     return [
         jax.tree_util.keystr(path, simple=True, separator=".") or "The metric"
         for path, value in jax.tree.leaves_with_path(metrics)
-        if not np.isfinite(value).all()
+        if is_bad(value).any()
     ]

@@ -4,7 +4,7 @@ All take `update(grads, state, params, value=, grad=, value_fn=)` once chained w
 Weight decay spares biases.
 """
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import jax
 import optax
@@ -12,7 +12,7 @@ from pydantic import Field
 
 from hotloop.inputs import Count, Fraction
 
-Optimizer = optax.GradientTransformation
+Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,29 +61,40 @@ def load_folder(path: str, size: Side | None = None, valid: Fraction = 0.1) -> D
 
 
 def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:
-    folders = [entry for entry in _entries(root) if entry.is_dir()]
-    if len(folders) == 1 and folders[0].name.lower() not in _SPLIT_OF and _has_folders(folders[0]):
-        return _split_folders(folders[0], skipped)  # the wrapper that unpacking an archive leaves
-
-    # Among vehicles, "train" is a class: it is a split only if it has class folders of its own.
-    if not any(_SPLIT_OF.get(f.name.lower()) == "train" and _has_folders(f) for f in folders):
-        if len(folders) > 1 and all(map(_has_folders, folders)) and _same_subfolders(folders):
-            log.warning(
-                "Reading %s as classes. If they are splits, name them train, val and test.",
-                ", ".join(folder.name for folder in folders),
-            )
+    """The folder that holds each split's class folders."""
+    root = _unwrapped(root)
+    folders = _subfolders(root)
+    # Among vehicles, "train" is a class: it is a split only if it has folders of its own.
+    nested = [folder for folder in folders if _subfolders(folder)]
+    if "train" not in map(_split_of, nested):
+        names = ", ".join(folder.name for folder in folders)
+        if any(map(_split_of, nested)):
+            raise InputError(f"{root}: are {names} classes or splits? Splits need one named train")
         if len(folders) > 1 and all(folder.name.lower() in _SPLIT_OF for folder in folders):
-            raise InputError(f"{root}: each split's folder needs a folder for each class inside")
+            raise InputError(f"{root}: each of {names} needs a folder for each class inside")
         return {"train": root}
 
     splits: dict[str, Path] = {}
     for folder in folders:
-        split = _SPLIT_OF.get(folder.name.lower())
-        if split is None:
+        if (split := _split_of(folder)) is None:
             skipped.append(folder)
         elif splits.setdefault(split, folder) != folder:
             raise InputError(f"{root} has both {splits[split].name} and {folder.name}; keep one")
-    return splits
+    return {split: _unwrapped(folder) for split, folder in splits.items()}
+
+
+def _split_of(folder: Path) -> str | None:
+    """The split that a name such as Train, test_set or seg_val stands for."""
+    words = re.findall("[a-z]+", folder.name.lower())
+    return next((_SPLIT_OF[word] for word in words if word in _SPLIT_OF), None)
+
+
+def _unwrapped(folder: Path) -> Path:
+    """Look through the lone folder that unpacking an archive puts around its content."""
+    inside = _subfolders(folder)
+    if len(inside) == 1 and len(_subfolders(inside[0])) > 1:
+        return inside[0]
+    return folder / folder.name if inside == [folder / folder.name] else folder
 
 
 def _images_by_class(folder: Path, skipped: list[Path]) -> dict[str, list[Path]]:
@@ -121,12 +133,8 @@ def _entries(folder: Path) -> list[Path]:
     return sorted(visible, key=_name)
 
 
-def _has_folders(folder: Path) -> bool:
-    return any(entry.is_dir() for entry in _entries(folder))
-
-
-def _same_subfolders(folders: list[Path]) -> bool:
-    return len({tuple(_name(e) for e in _entries(f) if e.is_dir()) for f in folders}) == 1
+def _subfolders(folder: Path) -> list[Path]:
+    return [entry for entry in _entries(folder) if entry.is_dir()]
 
 
 def _name(path: Path) -> str:

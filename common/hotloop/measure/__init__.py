@@ -1,0 +1,5 @@
+"""Measuring what code costs."""
+
+from hotloop.measure.timing import Times, race
+
+__all__ = ["Times", "race"]

@@ -1,0 +1,99 @@
+"""What only a real process shows: signals, terminals and an installed wheel."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import termios
+import time
+import zipfile
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from support import RECIPE, ROOT, read_metrics, read_result
+
+
+@contextmanager
+def started(folder, *overrides, **streams):
+    arguments = [sys.executable, RECIPE, f"hydra.run.dir={folder}", *overrides]
+    with subprocess.Popen(arguments, text=True, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_still_writes_the_results(tmp_path):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with started(tmp_path, "steps=100000000", **pipes) as process:
+        assert "valid_accuracy" in process.stdout.readline()
+        assert (tmp_path / "metrics.csv").read_text().splitlines()[1].startswith("500,")
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=120)
+
+    record = read_result(tmp_path)
+    assert (process.returncode, record["stopped"]) == (130, "interrupted")
+    assert record["steps"] == read_metrics(tmp_path)[-1]["step"]
+    assert record["result"]["test_examples"] == 359
+    assert (tmp_path / "confusion.png").exists()
+    assert "Traceback" not in errors
+
+
+def test_ctrl_c_abandons_a_whole_run(tmp_path):
+    endless = ["loop.whole=true", "steps=2000000000", "every=100000"]
+    with started(tmp_path, *endless, stderr=subprocess.PIPE) as process:
+        while not (tmp_path / "config.yaml").exists() and process.poll() is None:
+            time.sleep(0.1)
+        time.sleep(5)  # usually past compilation; the outcome is the same if not
+        process.send_signal(signal.SIGINT)
+        _, errors = process.communicate(timeout=120)
+
+    assert (process.returncode, errors.strip()) == (-signal.SIGINT, "interrupted")
+    assert not (tmp_path / "result.json").exists()
+
+
+def test_a_terminal_gets_a_progress_bar(tmp_path):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 160))
+    shown = b""
+    with started(tmp_path, stdout=terminal, stderr=terminal):
+        os.close(terminal)
+        with suppress(OSError):  # how Linux reports the end
+            while text := os.read(screen, 4096):
+                shown += text
+    os.close(screen)
+
+    (bar,) = {line.strip() for line in shown.decode().split("\r") if line.startswith(" 50% |")}
+    assert "steps/s" in bar
+    assert "left" in bar
+    assert "valid_accuracy" in bar
+
+
+def test_the_wheel_runs_outside_the_checkout(tmp_path):
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name.split("/")[0].split("-")[0] for name in archive.namelist()} == {"hotloop"}
+    site = tmp_path / "site"
+    install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site]
+    subprocess.run([*install, wheel], check=True, capture_output=True)
+
+    subprocess.run(
+        [site / "bin/hotloop", "image_classif", "loop=scan", "steps=5", "hydra.run.dir=out"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(site)},
+        check=True,
+    )
+    assert read_result(tmp_path / "out")["steps"] == 5
+    assert str(site / "hotloop/conf") in (tmp_path / "out/.hydra/hydra.yaml").read_text()
+
+
+@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("resnot", 1)])
+def test_the_command_lists_the_recipes(argument, status):
+    program = "from hotloop.cli import main; main()"
+    done = subprocess.run([sys.executable, "-c", program, argument], capture_output=True, text=True)
+    assert done.returncode == status
+    assert "image_classif" in done.stdout + done.stderr

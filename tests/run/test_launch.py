@@ -1,0 +1,63 @@
+import jax
+import pytest
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from hotloop.files import atomic_write
+from hotloop.run.device import warn_if_gpu_is_unused
+from hotloop.run.launch import quoted_if_needed
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "~/data",
+        "train[:10%]",
+        "train[:5]+test",
+        "données",
+        "a (1)",
+        "a=b",
+        "it's",
+        "C:\\é\\",
+        "a#b",
+    ],
+)
+def test_awkward_values_reach_the_config_as_typed(value):
+    (override,) = OverridesParser.create().parse_overrides([quoted_if_needed(f"data.path={value}")])
+    assert override.value() == value
+
+
+@pytest.mark.parametrize(
+    "argument", ["lr=1,2", "lr=range(3)", "a=[1,2]", "~a", "--cfg=job", "a='é'"]
+)
+def test_hydras_own_grammar_is_left_alone(argument):
+    assert quoted_if_needed(argument) == argument
+
+
+@pytest.mark.parametrize(
+    ("nvidia_smi", "backend", "warns"),
+    [
+        ("echo 'GPU 0: NVIDIA A100 (UUID: GPU-1)'", "cpu", True),
+        ("echo 'GPU 0: NVIDIA A100 (UUID: GPU-1)'", "gpu", False),
+        ("echo 'No devices were found'; exit 6", "cpu", False),
+        (None, "cpu", False),
+    ],
+)
+def test_an_unused_gpu_is_warned_of(tmp_path, monkeypatch, caplog, nvidia_smi, backend, warns):
+    if nvidia_smi:
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{nvidia_smi}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    warn_if_gpu_is_unused()
+    assert ("NVIDIA GPU, but JAX is running on the CPU" in caplog.text) == warns
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "result.json"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), atomic_write(path) as file:
+        file.write(b"half of the n")
+        raise KeyboardInterrupt
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
+        ("result.json", "old")
+    ]

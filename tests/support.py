@@ -1,0 +1,80 @@
+"""Small problems and files that several tests share."""
+
+import csv
+import gzip
+import json
+import struct
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hotloop.loop import minibatch
+
+ROOT = Path(__file__).parents[1]
+RECIPE = ROOT / "recipes" / "image_classif.py"
+
+MODES = {
+    "manual": {"mode": "manual"},
+    "jit": {"mode": "jit"},
+    "scan": {"mode": "scan"},
+    "whole": {"mode": "scan", "whole": True},
+}
+every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=list(MODES))
+chunked_modes = pytest.mark.parametrize("mode", ["manual", "jit", "scan"])
+
+KEY = jax.random.key(7)
+POINTS = np.random.default_rng(0).normal(3, 1, (23, 2)).astype(np.float32)
+
+
+def noisy_descent(x, batch, key):
+    """Depends on the batch, on the key and on the order of the steps."""
+    x = x + 0.1 * (batch.mean(0) - x) + 0.1 * jax.random.normal(key, x.shape)
+    return x, {"loss": jnp.square(x - 3).sum()}
+
+
+def four_points(points, key, number):
+    return minibatch(points, key, number, 4)
+
+
+def assert_close(actual, expected, tolerance=1e-5):
+    def compare(a, b):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+    jax.tree.map(compare, actual, expected)
+
+
+def idx_bytes(array):
+    array = np.asarray(array, np.uint8)
+    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.tobytes()
+
+
+def labelled_images(count, side=28, channels=()):
+    """Noise, with the label (0 to 2) and the row number written into the first two pixels."""
+    images = np.random.default_rng(count).integers(0, 256, (count, side, side, *channels), np.uint8)
+    labels = np.arange(count) % 3
+    images[:, 0, 0].T[...], images[:, 0, 1].T[...] = labels, np.arange(count)
+    return images, labels
+
+
+def write_idx(folder, prefix="", suffix=".gz", test="t10k"):
+    folder.mkdir(parents=True, exist_ok=True)
+    for split, count in (("train", 30), (test, 9)):
+        for kind, array in zip(("images-idx3", "labels-idx1"), labelled_images(count), strict=True):
+            content = gzip.compress(idx_bytes(array)) if suffix else idx_bytes(array)
+            (folder / f"{prefix}{split}-{kind}-ubyte{suffix}").write_bytes(content)
+    return folder
+
+
+def read_result(folder):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads((folder / "result.json").read_text(), parse_constant=refuse)
+
+
+def read_metrics(folder):
+    with (folder / "metrics.csv").open() as file:
+        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]

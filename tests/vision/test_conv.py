@@ -1,0 +1,70 @@
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hotloop.vision.conv import Conv
+from hotloop.vision.models import CNN
+from support import KEY, assert_close
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+def assert_same_as_native(shape, **options):
+    generator = np.random.default_rng(0)
+    images = generator.normal(size=shape).astype(np.float32)
+    params = jax.tree.map(
+        lambda x: generator.normal(size=x.shape).astype(np.float32),
+        jax.eval_shape(nn.Conv(4, **options).init, KEY, images),
+    )
+
+    def output_and_gradients(layer):
+        output, pull_back = jax.vjp(layer(4, precision="highest", **options).apply, params, images)
+        return output, pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape))
+
+    ours, native = jax.jit(lambda: (output_and_gradients(Conv), output_and_gradients(nn.Conv)))()
+    assert ours[0].shape == native[0].shape
+    assert_close(ours, native, 1e-4)
+
+
+@given(
+    size=pairs(9, 12),
+    kernel_size=pairs(1, 5),
+    strides=pairs(1, 3),
+    kernel_dilation=pairs(1, 2),
+    padding=st.sampled_from(["SAME", "VALID", "SAME_LOWER", "CIRCULAR", "REFLECT", 2])
+    | st.tuples(pairs(0, 3), pairs(0, 3)),
+)
+def test_output_and_gradients_match_the_native_convolution(size, **options):
+    assert_same_as_native((2, *size, 3), **options)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((1, 16, 16, 3), {"kernel_size": (7, 7), "strides": 2, "padding": 3}),
+        ((1, 2, 2, 3), {"kernel_size": (5, 5)}),
+        ((1, 8, 8, 3), {"kernel_size": (3, 3), "padding": ((-1, 0), (1, -2))}),
+        ((2, 9, 3), {"kernel_size": (3,), "padding": "CAUSAL"}),
+        ((1, 4, 5, 6, 2), {"kernel_size": (2, 3, 2), "strides": (1, 2, 3)}),
+        ((1, 6, 6, 4), {"kernel_size": (3, 3), "feature_group_count": 2}),
+        ((1, 4, 4, 3), {"kernel_size": (3, 3), "input_dilation": 2, "padding": 1}),
+    ],
+    ids=["stem", "large kernel", "cropping", "1-D", "3-D", "grouped", "transposed"],
+)
+def test_less_common_convolutions_match_too(shape, options):
+    assert_same_as_native(shape, **options)
+
+
+@pytest.mark.parametrize(("backend", "is_native"), [("cpu", False), ("gpu", True)])
+def test_the_platform_chooses_the_convolution(monkeypatch, backend, is_native):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    model, images = CNN(10), np.zeros((1, 8, 8, 1), np.uint8)
+    params = jax.eval_shape(model.init, KEY, images)
+    program = jax.make_jaxpr(jax.grad(lambda params: model.apply(params, images).sum()))(params)
+    assert ("conv_general_dilated" in str(program)) == is_native

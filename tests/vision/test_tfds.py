@@ -1,0 +1,219 @@
+"""The real TFDS, downloading small stand-ins for the real archives from a loopback server."""
+
+import functools
+import io
+import socket
+import tarfile
+import threading
+import zipfile
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import tensorflow_datasets as tfds
+from PIL import Image
+from tensorflow_datasets.image_classification import cifar, mnist
+
+from hotloop.inputs import InputError
+from hotloop.vision.data import load_tfds, tfds_patches
+from hotloop.vision.data import tfds as reader
+from support import labelled_images, write_idx
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    look_up = socket.getaddrinfo
+    others = []
+
+    def guarded(host, *args, **kwargs):
+        if host != "127.0.0.1":
+            others.append(host)
+            raise socket.gaierror(host)
+        return look_up(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    monkeypatch.setenv("no_proxy", "*")
+    yield
+    assert others == []
+
+
+@pytest.fixture
+def site(tmp_path):
+    folder = tmp_path / "site"
+    folder.mkdir()
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=folder)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
+def assert_holds(examples, count, **shape):
+    """TFDS shuffles what it prepares, but each image carries its row number."""
+    images, labels = labelled_images(count, **shape)
+    order = examples.images[:, 0, 1, 0].argsort()
+    np.testing.assert_array_equal(examples.images[order].reshape(images.shape), images)
+    np.testing.assert_array_equal(examples.labels[order], labels)
+
+
+@pytest.mark.parametrize("builder", [mnist.MNIST, mnist.FashionMNIST, mnist.KMNIST])
+def test_the_mnist_family_prepares(site, tmp_path, monkeypatch, builder):
+    folder, url = site
+    write_idx(folder)
+    monkeypatch.setattr(builder, "URL", url)
+    monkeypatch.setattr(mnist, "_TRAIN_EXAMPLES", 30)
+    monkeypatch.setattr(mnist, "_TEST_EXAMPLES", 9)
+
+    data = load_tfds(builder.name, str(tmp_path / "tfds"), valid=0)
+    assert len(data.classes) == 10
+    assert_holds(data.train, 30)
+    assert_holds(data.test, 9)
+
+    monkeypatch.setattr(reader, "_prepared_builder", None)  # so only the cache can answer
+    assert_holds(load_tfds(builder.name, str(tmp_path / "tfds"), valid=0).train, 30)
+
+
+def test_emnist_prepares(site, tmp_path, monkeypatch):
+    folder, url = site
+    with zipfile.ZipFile(folder / "gzip.zip", "w") as archive:
+        for file in write_idx(tmp_path / "idx", prefix="emnist-balanced-", test="test").iterdir():
+            archive.write(file, f"gzip/{file.name}")
+    monkeypatch.setattr(mnist.EMNIST, "URL", url + "gzip.zip")
+    monkeypatch.setattr(mnist.EMNIST.builder_configs["balanced"], "train_examples", 30)
+    monkeypatch.setattr(mnist.EMNIST.builder_configs["balanced"], "test_examples", 9)
+
+    data = load_tfds("emnist/balanced", str(tmp_path / "tfds"), valid=0)
+    assert len(data.classes) == 47
+    assert_holds(data.train, 30)
+
+
+@pytest.mark.parametrize(("builder", "classes"), [(cifar.Cifar10, 10), (cifar.Cifar100, 100)])
+def test_cifar_prepares(site, tmp_path, monkeypatch, builder, classes):
+    folder, url = site
+    info = builder(data_dir=tmp_path / "unused")._cifar_info._replace(url=url + "cifar.tar.gz")
+    monkeypatch.setattr(builder, "_cifar_info", info)
+
+    def records(count):
+        images, labels = labelled_images(count, side=32, channels=(3,))
+        coarse = [np.full(count, 19)] * (len(info.label_keys) - 1)
+        planes = images.transpose(0, 3, 1, 2).reshape(count, -1)
+        return np.column_stack([*coarse, labels, planes]).astype(np.uint8)
+
+    files = {info.test_files[0]: records(9).tobytes()}
+    for name, part in zip(
+        info.train_files, np.split(records(30), len(info.train_files)), strict=True
+    ):
+        files[name] = part.tobytes()
+    for name in info.label_files:
+        files[name] = "\n".join(
+            f"c{n}" for n in range(20 if "coarse" in name else classes)
+        ).encode()
+    with tarfile.open(folder / "cifar.tar.gz", "w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(info.prefix + name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+
+    data = load_tfds(builder.name, str(tmp_path / "tfds"), valid=0)
+    assert data.classes == [f"c{n}" for n in range(classes)]
+    assert_holds(data.train, 30, side=32, channels=(3,))
+
+
+def prepare(root, file_format="array_record", splits=None, labelled=True):
+    """A user's own set, whose builder is not registered when it is read."""
+    splits = splits or {"train": 30, "test": 9}
+    with tfds.core.registered.skip_registration():
+
+        class Shapes(tfds.core.GeneratorBasedBuilder):
+            VERSION = tfds.core.Version("1.0.0")
+
+            def _info(self):
+                features = {
+                    "photo": tfds.features.Image(shape=(None, None, 3)),
+                    "kind": tfds.features.ClassLabel(names=["disc", "ring", "star"]),
+                }
+                return tfds.core.DatasetInfo(
+                    builder=self, features=tfds.features.FeaturesDict(features)
+                )
+
+            def _split_generators(self, dl_manager):
+                return {name: self._generate_examples(name) for name in splits}
+
+            def _generate_examples(self, split):
+                images, labels = labelled_images(splits[split], side=8, channels=(3,))
+                for row, (image, label) in enumerate(zip(images, labels, strict=True)):
+                    kind = label if labelled or split != "test" else -1
+                    yield row, {"photo": Image.fromarray(image), "kind": kind}
+
+    config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=3)
+    Shapes(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
+    return str(root)
+
+
+both_formats = pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
+
+
+@both_formats
+def test_a_prepared_set_loads_with_slices_across_shards(tmp_path, file_format):
+    path = prepare(tmp_path, file_format)
+    whole = load_tfds("shapes", path, valid=0, download=False)
+    assert whole.classes == ["disc", "ring", "star"]
+    assert_holds(whole.train, 30, side=8, channels=(3,))
+
+    sliced = load_tfds("shapes:1.*.*", path, "train[4:25]", "train[90%:]+train[:2]", valid=0)
+    np.testing.assert_array_equal(sliced.train.images, whole.train.images[4:25])
+    np.testing.assert_array_equal(sliced.test.images, whole.train.images[[27, 28, 29, 0, 1]])
+
+
+@both_formats
+def test_a_truncated_shard_is_named(tmp_path, file_format):
+    path = prepare(tmp_path, file_format)
+    (shard,) = tmp_path.rglob("shapes-train*-00001-of-*3")
+    shard.write_bytes(shard.read_bytes()[:700])
+    with pytest.raises(InputError, match=f"{shard.name} is truncated"):
+        load_tfds("shapes", path)
+
+
+@pytest.mark.parametrize(
+    ("splits", "labelled", "expected"),
+    [
+        ({"train": 30}, True, [21, 3, 6]),
+        ({"train": 30, "validation": 5, "test": 9}, True, [30, 5, 9]),
+        ({"train": 30, "validation": 5, "test": 9}, False, [27, 3, 5]),
+    ],
+)
+def test_missing_and_unlabelled_splits_are_made_up_for(tmp_path, splits, labelled, expected):
+    data = load_tfds("shapes", prepare(tmp_path, splits=splits, labelled=labelled))
+    assert [len(part.labels) for part in (data.train, data.valid, data.test)] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "mnsit"}, "no data set named mnsit"),
+        ({"name": "huggingface:mnist"}, "should be like"),
+        ({"name": "mnist", "download": False}, "not prepared"),
+        ({"name": "emnist/nope"}, "nope"),
+        ({"name": "iris"}, "no single image"),
+        ({"train_split": "trian"}, "'trian' of shapes, which has train, test"),
+        ({"train_split": "train[:x]"}, r"cannot read the split 'train\[:x\]'"),
+        ({"train_split": "train[5:5]"}, "is empty"),
+        ({"test_split": "train[:3]"}, "share examples"),
+        ({"train_split": "all"}, "share examples"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        load_tfds(**{"name": "shapes", "path": prepare(tmp_path)} | options)
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_a_download_gives_up_when_no_server_answers(tmp_path, monkeypatch, listening):
+    monkeypatch.setattr(tfds_patches, "TIMEOUT_S", (0.2, 0.2))
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        if listening:
+            dead.listen()
+        monkeypatch.setattr(mnist.MNIST, "URL", f"http://127.0.0.1:{dead.getsockname()[1]}/")
+        with pytest.raises(InputError, match="cannot download mnist: the network is down"):
+            load_tfds("mnist", str(tmp_path))

@@ -3,11 +3,11 @@ defaults:
   - _self_
   - data: digits
   - model: mlp
-  - optimizer: adam  # also sets lr and weight_decay
+  - optimizer: adamw  # also sets lr and weight_decay
   - schedule: cosine
   - experiment: null
 
-steps: 3000
-every: 500  # steps in a chunk: validation, logging and stopping happen between chunks
+steps: 5000
+every: 1000  # steps in a chunk: validation, logging and stopping happen between chunks
 batch_size: 32
 target_accuracy: null  # stop once validation accuracy reaches this

@@ -38,10 +38,10 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "default": Case("", 3000, 10),
+    "default": Case("", 5000, 10),
     "digits_cnn": Case("model=cnn", 200, 5),
     "fashion_mlp": Case("experiment=fashion_mlp model.dropout=0", 200, 5, needs_fashion=True),
-    "fashion_cnn": Case("experiment=fashion_cnn model.dropout=0", 20, 3, needs_fashion=True),
+    "fashion_cnn": Case("experiment=fashion_cnn model.dropout=0", 25, 3, needs_fashion=True),
 }
 
 
@@ -112,8 +112,8 @@ def time_commands() -> None:
     runs = {
         "default, empty cache": [],
         "default, cached": [],
-        "3,000 steps, no cache": ["compilation_cache=false"],
-        "300,000 steps, no cache": ["compilation_cache=false", "steps=300000"],
+        "5,000 steps, no cache": ["compilation_cache=false"],
+        "500,000 steps, no cache": ["compilation_cache=false", "steps=500000"],
     }
     with tempfile.TemporaryDirectory() as folder:
         for name, overrides in runs.items():

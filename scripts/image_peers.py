@@ -32,7 +32,7 @@ class NativeCNN(CNN):
 def usual_flax(model: Any, train: Examples, batch_size: int, steps: int) -> Callable[[], Any]:
     """A jitted step that donates its state, fed from the host, with no metric read back."""
     if isinstance(model, CNN):
-        model = NativeCNN(model.classes, model.channels, model.width)
+        model = NativeCNN(model.classes, model.channels, width=model.width)
     params = model.init(jax.random.key(0), train.images[:1])
     create: Any = TrainState.create
     state = create(apply_fn=model.apply, params=params, tx=optax.adamw(1e-3))

@@ -1,4 +1,5 @@
 _target_: hotloop.vision.models.CNN
-channels: [32, 64]  # a 3x3 convolution and a 2x2 average for each
+channels: [32, 64]  # a convolution, a ReLU and a 2x2 average for each
+kernel_size: 3
 width: 256  # of the dense layer
 dropout: 0.0

@@ -1,3 +1,3 @@
 _target_: hotloop.vision.models.MLP
-widths: [128]  # of the hidden layers
+widths: [64]  # of the hidden layers
 dropout: 0.0

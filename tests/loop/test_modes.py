@@ -1,6 +1,7 @@
 """Every mode, chunk size and start does the same training."""
 
 import functools
+import math
 import shutil
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.loop import Loop, LoopError, Status
+from hotloop.loop.drivers import ScanDriver
 from support import (
     KEY,
     MODES,
@@ -133,6 +135,22 @@ def test_the_next_chunk_is_dispatched_before_the_caller_gets_this_one(mode):
     assert next(chunks).step == 20
     jax.effects_barrier()
     assert 20 <= max(begun) < 40
+
+
+@pytest.mark.parametrize(("threshold_s", "steps_begun"), [(0, 30), (math.inf, 40)])
+def test_only_quick_chunks_are_queued_early_and_a_spare_one_is_dropped(
+    monkeypatch, threshold_s, steps_begun
+):
+    monkeypatch.setattr(ScanDriver, "queue_ahead_below_s", threshold_s)
+    begun = []
+
+    def step(n, batch, key):
+        jax.debug.callback(begun.append, n)
+        return n + 1, {}
+
+    *_, last = Loop(step, until=lambda n, report: n >= 30).run(0, None, KEY, steps=99, every=10)
+    jax.effects_barrier()
+    assert (last.step, last.state, len(begun)) == (30, 30, steps_begun)
 
 
 @pytest.mark.parametrize(

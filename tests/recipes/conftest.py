@@ -1,8 +1,10 @@
+import io
 import itertools
 import logging
 import runpy
 import sys
 
+import absl.logging
 import pytest
 
 from hotloop.run.device import set_compilation_cache
@@ -14,7 +16,9 @@ def command(tmp_path, monkeypatch):
     """Run the recipe's command line in this process, and return the folder that it wrote."""
     numbers = itertools.count()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(logging.root, "handlers", [])  # Hydra replaces them
+    # Hydra closes all logging handlers, and absl's would close pytest's captured stream with it.
+    monkeypatch.setattr(logging.root, "handlers", [])
+    monkeypatch.setattr(absl.logging.get_absl_handler().python_handler, "stream", io.StringIO())
 
     def run(*overrides, folder=None):
         folder = folder or tmp_path / f"run{next(numbers)}"

@@ -16,17 +16,17 @@ def test_the_default_run_learns_digits_and_keeps_the_contract(command, capsys):
     assert (result["test_examples"], result["classes"]) == (359, list("0123456789"))
     assert 0 < result["train_loss"] < result["test_loss"]
     expected = {"format": 1, "recipe": "image_classif", "loop": "scan", "stopped": "steps"}
-    assert record.items() >= (expected | {"devices": 1, "steps": 3000}).items()
-    assert timing["steps_per_s"] == pytest.approx(3000 / timing["run_s"])
+    assert record.items() >= (expected | {"devices": 1, "steps": 5000}).items()
+    assert timing["steps_per_s"] == pytest.approx(5000 / timing["run_s"])
     assert timing["compilations"] == 1
     assert list(rows[0]) == ["step", "accuracy", "loss", "valid_accuracy", "valid_loss"]
-    assert [row["step"] for row in rows] == [500, 1000, 1500, 2000, 2500, 3000]
+    assert [row["step"] for row in rows] == [1000, 2000, 3000, 4000, 5000]
     for plot in ("curves.png", "confusion.png"):
         with Image.open(folder / plot) as image:
             assert image.format == "PNG"
 
     printed = capsys.readouterr()
-    assert printed.out.count("valid_accuracy") == 7
+    assert printed.out.count("valid_accuracy") == 6
     assert "\r" not in printed.out + printed.err
 
 

@@ -57,6 +57,7 @@ def losses(overrides):
         ("optimizer=adam", "model.widths=[16,16]"),
         ("optimizer=adam", "model.dropout=0.3"),
         (SMALL_CNN, "model.channels=[3]"),
+        (SMALL_CNN, "model.kernel_size=2"),
         (SMALL_CNN, "model.width=9"),
         (SMALL_CNN, "model.dropout=0.3"),
     ],

@@ -29,7 +29,7 @@ def test_ctrl_c_still_writes_the_results(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with started(tmp_path, "steps=100000000", **pipes) as process:
         assert "valid_accuracy" in process.stdout.readline()
-        assert (tmp_path / "metrics.csv").read_text().splitlines()[1].startswith("500,")
+        assert (tmp_path / "metrics.csv").read_text().splitlines()[1].startswith("1000,")
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=120)
 
@@ -65,7 +65,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
                 shown += text
     os.close(screen)
 
-    (bar,) = {line.strip() for line in shown.decode().split("\r") if line.startswith(" 50% |")}
+    (bar,) = {line.strip() for line in shown.decode().split("\r") if line.startswith(" 40% |")}
     assert "steps/s" in bar
     assert "left" in bar
     assert "valid_accuracy" in bar

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.vision.conv import Conv
+from hotloop.vision.conv_block import ConvBlock
 from hotloop.vision.models import CNN
 from support import KEY, assert_close
 
@@ -16,20 +17,29 @@ def pairs(low, high):
 
 
 def assert_same_as_native(shape, **options):
+    assert_same(shape, Conv(4, **options), nn.Conv(4, **options))
+
+
+def assert_same(shape, layer, native, finish=lambda x: x):
     generator = np.random.default_rng(0)
     images = generator.normal(size=shape).astype(np.float32)
     params = jax.tree.map(
         lambda x: generator.normal(size=x.shape).astype(np.float32),
-        jax.eval_shape(nn.Conv(4, **options).init, KEY, images),
+        jax.eval_shape(native.init, KEY, images),
     )
 
-    def output_and_gradients(layer):
-        output, pull_back = jax.vjp(layer(4, precision="highest", **options).apply, params, images)
+    def output_and_gradients(apply):
+        output, pull_back = jax.vjp(apply, params, images)
         return output, pull_back(jnp.cos(jnp.arange(output.size)).reshape(output.shape))
 
-    ours, native = jax.jit(lambda: (output_and_gradients(Conv), output_and_gradients(nn.Conv)))()
-    assert ours[0].shape == native[0].shape
-    assert_close(ours, native, 1e-4)
+    def both():
+        expected = output_and_gradients(lambda *args: finish(native.apply(*args)))
+        return output_and_gradients(layer.apply), expected
+
+    with jax.default_matmul_precision("highest"):
+        actual, expected = jax.jit(both)()
+    assert actual[0].shape == expected[0].shape
+    assert_close(actual, expected, 1e-4)
 
 
 @given(
@@ -61,10 +71,29 @@ def test_less_common_convolutions_match_too(shape, options):
     assert_same_as_native(shape, **options)
 
 
+@pytest.mark.parametrize(
+    ("shape", "size"),
+    [
+        ((2, 8, 6, 1), 3),
+        ((2, 7, 9, 3), 3),
+        ((2, 6, 8, 8), 3),
+        ((2, 5, 4, 9), 3),
+        ((1, 2, 3, 8), 3),
+        ((2, 7, 8, 2), 4),
+    ],
+)
+def test_a_block_is_the_native_convolution_relu_and_pooling(shape, size):
+    def finish(x):
+        return nn.avg_pool(nn.relu(x), (2, 2), (2, 2))
+
+    assert_same(shape, ConvBlock(4, size), nn.Conv(4, (size, size)), finish)
+
+
+@pytest.mark.parametrize("size", [3, 5])
 @pytest.mark.parametrize(("backend", "is_native"), [("cpu", False), ("gpu", True)])
-def test_the_platform_chooses_the_convolution(monkeypatch, backend, is_native):
+def test_the_platform_chooses_the_convolution(monkeypatch, backend, is_native, size):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    model, images = CNN(10), np.zeros((1, 8, 8, 1), np.uint8)
+    model, images = CNN(10, kernel_size=size), np.zeros((1, 8, 8, 1), np.uint8)
     params = jax.eval_shape(model.init, KEY, images)
     program = jax.make_jaxpr(jax.grad(lambda params: model.apply(params, images).sum()))(params)
     assert ("conv_general_dilated" in str(program)) == is_native

@@ -30,12 +30,18 @@ class Job(NamedTuple):
 
 
 class Driver(Protocol):
+    queue_ahead_below_s: float  # chunks this quick are launched before the one before has ended
+
     def compile(self, state: PyTree, job: Job) -> None: ...
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending: ...
 
 
 class ScanDriver:
     """One dispatch a chunk. The compiled program makes and reuses its own copy of the state."""
+
+    # Waking the host leaves the device idle for about half a millisecond, which only a quick chunk
+    # feels. Queueing a slow one would delay Ctrl-C, and waste it all if the run has converged.
+    queue_ahead_below_s = 0.1
 
     def __init__(self, program: Program) -> None:
         self._fixed_length = jax.jit(program.chunk, static_argnames=("length", "rows"))
@@ -66,6 +72,7 @@ class ScanDriver:
 class JitDriver:
     """One dispatch a step, which updates the state in place and reads nothing back."""
 
+    queue_ahead_below_s = 0.0
     head_start = 8  # steps queued to keep the device busy while the host logs
 
     def __init__(self, program: Program, interrupted: Event) -> None:

@@ -1,5 +1,6 @@
 """`Loop`: the host's half of the engine, which compiles, dispatches and hands out chunks."""
 
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,10 +10,11 @@ from operator import itemgetter
 from typing import Literal
 
 import jax
+import numpy as np
 
 from .checks import check_program, require_arrays
 from .clock import Clock
-from .drivers import Driver, JitDriver, Job, ManualDriver, ScanDriver
+from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver
 from .errors import LoopError, NonFiniteError, require_count
 from .program import Program, Report, Sample, Step, Until, strongly_typed
 from .replay import explain_non_finite
@@ -129,34 +131,43 @@ class Loop:
 
     def _run_chunks(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
         schedule, driver = job.schedule, self._driver
+
+        def launch(state: PyTree, start: int) -> Pending | None:
+            length = schedule.length_at(start)
+            return driver.launch(state, job, start, length) if length else None
+
         with clock.compiling():
             driver.compile(state, job)
-        start = schedule.start
         with clock.running():
-            pending = driver.launch(state, job, start, schedule.length_at(start))
+            pending = launch(state, schedule.start)
 
-        while True:
+        start, elapsed_s, chunk_s = schedule.start, 0.0, math.inf
+        while pending:
             with clock.running():
                 new_state, summary = pending()
+                early = chunk_s < driver.queue_ahead_below_s and not self._interrupted.is_set()
+                if early:
+                    pending = launch(new_state, start + schedule.length_at(start))
                 step, status = int(summary.step), Status(int(summary.status))
-                timing = clock.read((new_state, summary), step - schedule.start)
+                timing = clock.read(new_state, step - schedule.start)
                 if status is Status.RUNNING and self._interrupted.is_set():
                     status = Status.INTERRUPTED
-                if status is Status.RUNNING:
-                    # The device works on the next chunk while the caller handles this one.
-                    pending = driver.launch(new_state, job, step, schedule.length_at(step))
+                if status is not Status.RUNNING:
+                    pending = None
+                elif not early:
+                    pending = launch(new_state, step)
 
-            summary = jax.device_get(summary)
-            per_step = jax.tree.map(itemgetter(slice(step - start)), summary.per_step)
-            chunk = Chunk(
-                step, new_state, summary.metrics, per_step, summary.report, status, timing
+            # The device works on the next chunk while the caller handles this one.
+            metrics, per_step, report = jax.tree.map(
+                np.asarray, (summary.metrics, summary.per_step, summary.report)
             )
+            per_step = jax.tree.map(itemgetter(slice(step - start)), per_step)
+            chunk = Chunk(step, new_state, metrics, per_step, report, status, timing)
             yield chunk
             if status is Status.NON_FINITE:
                 raise self._non_finite(state, job, start, int(summary.bad_step), chunk)
-            if status is not Status.RUNNING:
-                return
             state, start = new_state, step
+            elapsed_s, chunk_s = timing.run_s, timing.run_s - elapsed_s
 
     def _run_whole(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
         with clock.compiling():

@@ -30,7 +30,8 @@ class Console(Logger):
 
     def start(self, steps: int) -> None:
         self._steps = steps
-        self._bar = tqdm(total=steps, disable=None, leave=False, bar_format="compiling")
+        waiting = "compiling, then running the first chunk"
+        self._bar = tqdm(total=steps, disable=None, leave=False, bar_format=waiting)
 
     def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
         width = len(str(self._steps))

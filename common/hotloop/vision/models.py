@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from hotloop.inputs import Count, Fraction, InputError
-from hotloop.vision.conv import Conv
+from hotloop.vision.conv_block import ConvBlock
 
 MAX_PARAMETERS = 10**9
 
 
 class MLP(nn.Module):
     classes: int
-    widths: tuple[Count, ...] = (128,)
+    widths: tuple[Count, ...] = (64,)
     dropout: Fraction = 0.0
 
     @nn.compact
@@ -31,6 +31,7 @@ class CNN(nn.Module):
 
     classes: int
     channels: Annotated[tuple[Count, ...], Field(min_length=1)] = (32, 64)
+    kernel_size: Annotated[int, Field(ge=1, le=15)] = 3
     width: Count = 256
     dropout: Fraction = 0.0
 
@@ -40,8 +41,7 @@ class CNN(nn.Module):
             raise InputError(f"this CNN needs images of at least {least}x{least} pixels")
         x = _scaled(images)
         for channels in self.channels:
-            x = nn.relu(Conv(channels, kernel_size=(3, 3))(x))
-            x = nn.avg_pool(x, window_shape=(2, 2), strides=(2, 2))
+            x = ConvBlock(channels, self.kernel_size)(x)
         x = nn.relu(nn.Dense(self.width)(x.reshape(len(x), -1)))
         return nn.Dense(self.classes)(_dropout(x, self.dropout, key, layer=0))
 

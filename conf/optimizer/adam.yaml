@@ -1,5 +1,5 @@
 # @package _global_
-lr: 0.003
+lr: 0.005
 weight_decay: 0.0
 optimizer:
   _target_: hotloop.vision.optimizers.adam

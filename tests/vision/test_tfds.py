@@ -7,6 +7,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from tensorflow_datasets.image_classification import cifar, mnist
 from hotloop.inputs import InputError
 from hotloop.vision.data import load_tfds, tfds_patches
 from hotloop.vision.data import tfds as reader
+from hotloop.vision.data.tfds_records import TFRecordWriter, read_records
 from support import labelled_images, write_idx
 
 
@@ -146,7 +148,8 @@ def prepare(root, file_format="array_record", splits=None, labelled=True):
                     yield row, {"photo": Image.fromarray(image), "kind": kind}
 
     config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=3)
-    Shapes(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
+    with tfds_patches.preparing():
+        Shapes(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
     return str(root)
 
 
@@ -163,6 +166,22 @@ def test_a_prepared_set_loads_with_slices_across_shards(tmp_path, file_format):
     sliced = load_tfds("shapes:1.*.*", path, "train[4:25]", "train[90%:]+train[:2]", valid=0)
     np.testing.assert_array_equal(sliced.train.images, whole.train.images[4:25])
     np.testing.assert_array_equal(sliced.test.images, whole.train.images[[27, 28, 29, 0, 1]])
+
+
+def test_tfrecords_match_tensorflows_own(tmp_path):
+    # What tf.io.TFRecordWriter of TensorFlow 2.22 writes for these two records.
+    records, expected = (
+        [b"hot", b"loop"],
+        bytes.fromhex(
+            "0300000000000000b099490e686f74be4abab70400000000000000424552046c6f6f70d675d6b2"
+        ),
+    )
+    path = tmp_path / "two.tfrecord"
+    with TFRecordWriter(str(path)) as writer:
+        for record in records:
+            writer.write(record)
+    assert path.read_bytes() == expected
+    assert list(read_records(SimpleNamespace(filename=path, skip=0, take=2))) == records
 
 
 @both_formats
@@ -194,7 +213,7 @@ def test_missing_and_unlabelled_splits_are_made_up_for(tmp_path, splits, labelle
         ({"name": "huggingface:mnist"}, "should be like"),
         ({"name": "mnist", "download": False}, "not prepared"),
         ({"name": "emnist/nope"}, "nope"),
-        ({"name": "iris"}, "no single image"),
+        ({"name": "clic"}, "no single label"),
         ({"train_split": "trian"}, "'trian' of shapes, which has train, test"),
         ({"train_split": "train[:x]"}, r"cannot read the split 'train\[:x\]'"),
         ({"train_split": "train[5:5]"}, "is empty"),

@@ -1,7 +1,7 @@
 """Let TFDS prepare the MNIST and CIFAR families without TensorFlow, and give up when offline.
 
-Those builders use TensorFlow only to open files and to encode PNGs. The names replaced here are
-private to TFDS, which is why pyproject.toml pins it.
+Those builders use TensorFlow only to read and write files and to encode PNGs. The names replaced
+here are private to TFDS, which is why pyproject.toml pins it.
 """
 
 import importlib
@@ -17,11 +17,14 @@ from unittest.mock import patch
 
 from PIL import Image
 
+from hotloop.vision.data.tfds_records import TFRecordWriter
+
 TIMEOUT_S = (3, 10)  # to connect, and between bytes; TFDS itself would wait for ever
 RETRIES = 1
 
-_FILE_READERS = (
+_USERS_OF_TENSORFLOW = (
     "core.download.extractor",
+    "core.file_adapters",
     "image_classification.cifar",
     "image_classification.mnist",
 )
@@ -40,10 +43,10 @@ def preparing() -> Iterator[None]:
     ]
     if importlib.util.find_spec("tensorflow") is None:
         tensorflow = SimpleNamespace(
-            io=SimpleNamespace(gfile=SimpleNamespace(GFile=open)),
+            io=SimpleNamespace(gfile=SimpleNamespace(GFile=open), TFRecordWriter=TFRecordWriter),
             compat=SimpleNamespace(as_text=os.fsdecode),
         )
-        patches += [(_module(name), "tf", tensorflow) for name in _FILE_READERS]
+        patches += [(_module(name), "tf", tensorflow) for name in _USERS_OF_TENSORFLOW]
         encoder = _module("core.features.image_feature")._ImageEncoder
         patches.append((encoder, "_encode_image", _encode_with_pillow))
     with ExitStack() as stack:

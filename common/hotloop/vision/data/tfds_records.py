@@ -1,10 +1,12 @@
-"""The serialized examples of a prepared TFDS split, read without TensorFlow."""
+"""The serialized examples of a prepared TFDS split, read and written without TensorFlow."""
 
 import io
 import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import google_crc32c
 
 from hotloop.inputs import InputError
 
@@ -21,19 +23,39 @@ def read_records(shard: Any) -> Iterator[bytes]:
     raise InputError(f"{path} is neither TFRecord nor ArrayRecord; prepare it as one of those")
 
 
+class TFRecordWriter(io.BufferedWriter):
+    """What TFDS needs of `tf.io.TFRecordWriter`, for platforms that have no ArrayRecord."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(io.FileIO(path, "w"))
+
+    def write(self, record: Any) -> int:
+        length = struct.pack("<Q", len(record))
+        return super().write(length + _checksum(length) + record + _checksum(record))
+
+
 def _read_tfrecord(path: Path, start: int, stop: int) -> Iterator[bytes]:
-    """Each record is its length in 8 bytes, a 4-byte checksum, its content and another checksum."""
-    size = path.stat().st_size
+    """A record is its length in eight bytes and then its content, each followed by a checksum."""
     with path.open("rb") as file:
+
+        def checked(size: int) -> bytes:
+            content = file.read(size)
+            if file.read(4) != _checksum(content):
+                raise InputError(f"{path} is truncated or damaged")
+            return content
+
         for index in range(stop):
-            header = file.read(12)
-            length = struct.unpack("<Q4x", header)[0] if len(header) == 12 else size
-            if file.tell() + length + 4 > size:
-                raise InputError(f"{path} is truncated or damaged at record {index}")
+            (length,) = struct.unpack("<Q", checked(8))
             if index < start:
                 file.seek(length + 4, io.SEEK_CUR)
             else:
-                yield file.read(length + 4)[:length]
+                yield checked(length)
+
+
+def _checksum(content: bytes) -> bytes:
+    """CRC-32C, rotated and offset as the TFRecord format has it."""
+    crc = google_crc32c.value(content)
+    return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
 def _read_array_record(path: Path, start: int, stop: int) -> Iterator[bytes]:

@@ -28,6 +28,7 @@ from image_peers import torch_eager, usual_flax
 ROOT = Path(__file__).resolve().parents[1]
 RECIPE = ROOT / "recipes" / "image_classif.py"
 DEBIAN_FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
+RIVALS = ["manual", "usual", "jit", "bare", "whole", "PyTorch"]  # the first words of their names
 
 
 class Case(NamedTuple):
@@ -41,11 +42,11 @@ CASES = {
     "default": Case("", 5000, 10),
     "digits_cnn": Case("model=cnn", 200, 5),
     "fashion_mlp": Case("experiment=fashion_mlp model.dropout=0", 200, 5, needs_fashion=True),
-    "fashion_cnn": Case("experiment=fashion_cnn model.dropout=0", 25, 3, needs_fashion=True),
+    "fashion_cnn": Case("experiment=fashion_cnn model.dropout=0", 50, 3, needs_fashion=True),
 }
 
 
-def race_case(name: str, fashion: str, rounds: int) -> None:
+def race_case(name: str, fashion: str, rounds: int, against: list[str]) -> None:
     case = CASES[name]
     overrides = case.overrides.split()
     if case.needs_fashion:
@@ -90,6 +91,7 @@ def race_case(name: str, fashion: str, rounds: int) -> None:
     if importlib.util.find_spec("torch"):
         for threads in sorted({1, os.cpu_count() or 1}):
             rivals[f"PyTorch eager, threads={threads}"] = torch_eager(*peer, threads)
+    rivals = {k: v for k, v in rivals.items() if k.startswith(("scan", *against))}
 
     per_step = {
         rival: np.array(times.rounds_s) / (case.manual_steps if rival == "manual" else case.steps)
@@ -136,6 +138,7 @@ def main() -> None:
     everything = ["command", *CASES]  # first, as a child's peak memory starts at its parent's
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=everything, default=everything)
+    parser.add_argument("--against", nargs="+", choices=RIVALS, default=RIVALS)
     parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=15, metavar="N")
     parser.add_argument("--fashion", default=DEBIAN_FASHION_MNIST, help="folder of its IDX files")
     args = parser.parse_args()
@@ -147,7 +150,7 @@ def main() -> None:
         elif CASES[name].needs_fashion and not Path(args.fashion).is_dir():
             print(f"\n{name} is skipped: no Fashion-MNIST in {args.fashion} (see --fashion)")
         else:
-            race_case(name, args.fashion, args.rounds)
+            race_case(name, args.fashion, args.rounds, args.against)
     print(f"\nMeasured on: {jax.devices()[0].device_kind}")
 
 

@@ -113,6 +113,13 @@ def test_other_tracing_mistakes_are_explained(functions, message):
         run(Loop(**{"step": noisy_descent} | functions), jnp.zeros(2), POINTS)
 
 
+def test_a_loop_that_passed_with_one_state_still_checks_another():
+    loop = Loop(lambda x, batch, key: (x + 0.5, {}))
+    assert run(loop, 0.0)[-1].state == 3
+    with pytest.raises(LoopError, match="dtype of state from int32 to float32"):
+        run(loop, 0)
+
+
 def test_a_leaf_that_is_no_array_is_named():
     with pytest.raises(LoopError, match=r"data\['name'\] is a str"):
         run(Loop(noisy_descent), 0.0, {"name": "digits"})

@@ -55,6 +55,7 @@ class Loop:
         self._whole = whole
         self._plain_step = step
         self._interrupted = threading.Event()
+        self._passed: set[object] = set()  # types that were checked, which takes milliseconds
         self._program = Program(
             jax.jit(step),
             jax.jit(sample) if sample else None,
@@ -125,8 +126,12 @@ class Loop:
         require_arrays("state", state)
         require_arrays("data", data)
         state, data = strongly_typed(state), jax.device_put(data)
-        chunks = schedule.chunks if whole else 1
-        check_program(self._program, state, data, key, rows=schedule.longest, chunks=chunks)
+        rows, chunks = schedule.longest, schedule.chunks if whole else 1
+        leaves, structure = jax.tree.flatten((state, data, key))
+        signature = (structure, *map(jax.typeof, leaves), rows, chunks)
+        if signature not in self._passed:
+            check_program(self._program, state, data, key, rows=rows, chunks=chunks)
+            self._passed.add(signature)
         return state, Job(data, key, schedule)
 
     def _run_chunks(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:

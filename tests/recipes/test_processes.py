@@ -54,6 +54,18 @@ def test_ctrl_c_abandons_a_whole_run(tmp_path):
     assert not (tmp_path / "result.json").exists()
 
 
+def test_ctrl_c_during_garbage_collection_is_not_lost():
+    program = """
+import gc, signal
+from hotloop.run.launch import _ending_on_ctrl_c
+with _ending_on_ctrl_c():
+    gc.callbacks.append(lambda *_: signal.raise_signal(signal.SIGINT))
+    gc.collect()
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.strip()) == (-signal.SIGINT, "interrupted")
+
+
 def test_a_terminal_gets_a_progress_bar(tmp_path):
     screen, terminal = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 160))

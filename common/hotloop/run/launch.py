@@ -5,7 +5,8 @@ import inspect
 import os
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import hydra
@@ -47,17 +48,33 @@ def recipe(
 
         def run_command() -> None:
             sys.argv[1:] = map(quoted_if_needed, sys.argv[1:])
-            try:
+            with _ending_on_ctrl_c():
                 run_job()
-            except KeyboardInterrupt:
-                print("\ninterrupted", file=sys.stderr, flush=True)
-                # A normal exit would wait for the compiled program that is still running.
-                signal.signal(signal.SIGINT, signal.SIG_DFL)
-                signal.raise_signal(signal.SIGINT)
 
         return run_command
 
     return decorate
+
+
+@contextmanager
+def _ending_on_ctrl_c() -> Iterator[None]:
+    def end() -> None:
+        print("\ninterrupted", file=sys.stderr, flush=True)
+        # A normal exit would wait for the compiled program that is still running.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+
+    # An interrupt that lands in JAX's garbage-collector hook cannot be raised, and comes here.
+    usual_hook = sys.unraisablehook
+    sys.unraisablehook = lambda lost: (
+        end() if lost.exc_type is KeyboardInterrupt else usual_hook(lost)
+    )
+    try:
+        yield
+    except KeyboardInterrupt:
+        end()
+    finally:
+        sys.unraisablehook = usual_hook
 
 
 def quoted_if_needed(argument: str) -> str:

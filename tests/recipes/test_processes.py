@@ -15,6 +15,14 @@ import pytest
 from support import RECIPE, ROOT, read_metrics, read_result
 
 
+@pytest.fixture(autouse=True)
+def interruptible_children():
+    """Tests started in the background ignore SIGINT, and their children would inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @contextmanager
 def started(folder, *overrides, **streams):
     arguments = [sys.executable, RECIPE, f"hydra.run.dir={folder}", *overrides]

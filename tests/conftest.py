@@ -2,6 +2,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from nvidia_stand_in import Driver
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
@@ -13,6 +15,13 @@ def private_cache(tmp_path_factory):
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
         yield
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Most of the suite's time would go to LLVM. Marked tests, and subprocesses, keep all of it."""
+    optimized = request.node.get_closest_marker("optimized")
+    jax.config.update("jax_disable_most_optimizations", not optimized)
 
 
 @pytest.fixture
@@ -27,3 +36,10 @@ def compilations():
     jax.monitoring.register_event_duration_secs_listener(listen)
     yield names
     jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def nvidia(monkeypatch):
+    driver = Driver()
+    driver.install(monkeypatch)
+    return driver

@@ -88,6 +88,7 @@ def test_unrolling_repeats_the_step_in_the_program():
     assert sines(4) == 4 * sines(1) > 0
 
 
+@pytest.mark.optimized
 @chunked_modes
 def test_resuming_in_the_same_mode_is_exact(mode):
     straight = list(descent(mode).run(X0, POINTS, KEY, steps=40, every=10))

@@ -82,6 +82,7 @@ def test_less_common_convolutions_match_too(shape, options):
         ((2, 7, 8, 2), 4),
     ],
 )
+@pytest.mark.optimized
 def test_a_block_is_the_native_convolution_relu_and_pooling(shape, size):
     def finish(x):
         return nn.avg_pool(nn.relu(x), (2, 2), (2, 2))

@@ -45,7 +45,7 @@ _FAULTS: dict[type[Exception], tuple[str, str]] = {
 
 
 def require_arrays(name: str, tree: PyTree) -> None:
-    for place, leaf in _leaves(name, tree).items():
+    for place, leaf in named_leaves(name, tree).items():
         is_numpy = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSU"
         if not (is_numpy or isinstance(leaf, jax.Array | int | float | complex)):
             raise LoopError(
@@ -63,18 +63,18 @@ def check_program(
     """
     batch = data
     if program.sample:
-        traced = _trace("sample", program.sample, data, key, np.int32(0))
+        traced = _trace_and_warn("sample", program.sample, data, key, np.int32(0))
         _warn_of_constant_batch(traced.jaxpr.jaxpr)
         batch = traced.out_info
 
-    returned = _trace("step", program.step, state, batch, key).out_info
+    returned = _trace_and_warn("step", program.step, state, batch, key).out_info
     if type(returned) is not tuple or len(returned) != 2:
         raise LoopError("step must return a pair: (state, metrics). Use {} for no metrics.")
     new_state, metrics = returned
     _require_same_types(state, new_state)
 
-    report = _trace("report", program.report, state, data).out_info
-    verdict = _trace("until", program.until, state, report).out_info
+    report = _trace_and_warn("report", program.report, state, data).out_info
+    verdict = _trace_and_warn("until", program.until, state, report).out_info
     if getattr(verdict, "shape", None) != () or verdict.dtype != bool:
         raise LoopError("until must return one boolean. Reduce an array with .all() or .any().")
 
@@ -84,16 +84,21 @@ def check_program(
 
 def has_control_flow(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> bool:
     """Whether the step calls lax.cond, lax.scan or lax.while_loop outside a jit of its own."""
-    batch = data
-    if program.sample:
-        batch = _trace("sample", program.sample, data, key, np.int32(0)).out_info
-    jaxpr = _trace("step", program.step, state, batch, key).jaxpr
+    jaxpr = step_jaxpr(program, state, data, key)
     return any(eqn.primitive.name in ("cond", "scan", "while") for eqn in jaxpr.eqns)
 
 
-def _trace(name: str, jitted: Any, *args: PyTree) -> Any:
+def step_jaxpr(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> Any:
+    batch = data
+    if program.sample:
+        batch = trace("sample", program.sample, data, key, np.int32(0)).out_info
+    return trace("step", program.step, state, batch, key).jaxpr
+
+
+def trace(name: str, jitted: Any, *args: PyTree) -> Any:
+    """`jitted.trace(*args)`, with errors that name the line and the cure."""
     try:
-        traced = jitted.trace(*args)
+        return jitted.trace(*args)
     except tuple(_FAULTS) as error:
         fault, cure = next(text for kind, text in _FAULTS.items() if isinstance(error, kind))
         raise LoopError(f"{name} {fault} {blamed_line(error)}. {cure}") from error
@@ -102,8 +107,15 @@ def _trace(name: str, jitted: Any, *args: PyTree) -> Any:
             raise
         raise LoopError(f"{name} returns something other than arrays: {error}") from error
 
-    captured = {id(x): x for x in _constants(traced.jaxpr) if not isinstance(x, jax.core.Tracer)}
-    if (size := _bytes(list(captured.values()))) > CAPTURED_WARNING_BYTES:
+
+def captured_arrays(jaxpr: Any) -> list[Any]:
+    found = {id(x): x for x in _constants(jaxpr) if not isinstance(x, jax.core.Tracer)}
+    return list(found.values())
+
+
+def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
+    traced = trace(name, jitted, *args)
+    if (size := total_bytes(captured_arrays(traced.jaxpr))) > CAPTURED_WARNING_BYTES:
         warnings.warn(
             f"{name} closes over {size / 2**20:,.1f} MiB of arrays, which become constants of the "
             "compiled program and slow its compilation. Pass them as data.",
@@ -132,7 +144,7 @@ def _warn_of_constant_batch(jaxpr: Any) -> None:
 
 
 def _require_same_types(state: PyTree, returned: PyTree) -> None:
-    before, after = _leaves("state", state), _leaves("state", returned)
+    before, after = named_leaves("state", state), named_leaves("state", returned)
     old_tree: object = jax.tree.structure(state)
     if old_tree != (new_tree := jax.tree.structure(returned)):
         changes = [f"{place} appears" for place in after if place not in before]
@@ -157,17 +169,17 @@ def _require_same_types(state: PyTree, returned: PyTree) -> None:
 
 
 def _require_room(name: str, row: PyTree, rows: int, unit: str, cure: str) -> None:
-    if (size := rows * _bytes(row)) > MAX_STACKED_BYTES:
+    if (size := rows * total_bytes(row)) > MAX_STACKED_BYTES:
         raise LoopError(
             f"The {name} of the {rows:,} {unit} would take {size / 2**30:,.1f} GiB; the limit is "
             f"{MAX_STACKED_BYTES / 2**30:g}. {cure}, or keep large arrays in the state."
         )
 
 
-def _leaves(name: str, tree: PyTree) -> dict[str, Any]:
+def named_leaves(name: str, tree: PyTree) -> dict[str, Any]:
     return {name + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
 
 
-def _bytes(tree: PyTree) -> int:
+def total_bytes(tree: PyTree) -> int:
     types = (x if hasattr(x, "dtype") else jnp.asarray(x) for x in jax.tree.leaves(tree))
     return sum(math.prod(x.shape) * x.dtype.itemsize for x in types)

@@ -9,6 +9,9 @@ import jax
 
 from .results import PyTree, Timing
 
+# Announced through `jax.monitoring` when a run has compiled, for profilers to start on.
+RUN_BEGINS = "/hotloop/run_begins"
+
 
 class Clock:
     def __init__(self) -> None:

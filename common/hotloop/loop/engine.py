@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from .checks import check_program, require_arrays
-from .clock import Clock
+from .clock import RUN_BEGINS, Clock
 from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver
 from .errors import LoopError, NonFiniteError, require_count
 from .program import Program, Report, Sample, Step, Until, strongly_typed
@@ -53,6 +53,7 @@ class Loop:
         if mode != "scan" and (whole or unroll > 1):
             raise LoopError(f"{'whole' if whole else 'unroll'} needs the scan mode, not {mode}")
         self._whole = whole
+        self._parts = step, sample, report, until, unroll  # for a comparison to build its own loops
         self._plain_step = step
         self._interrupted = threading.Event()
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
@@ -143,6 +144,7 @@ class Loop:
 
         with clock.compiling():
             driver.compile(state, job)
+            jax.monitoring.record_event(RUN_BEGINS)
         with clock.running():
             pending = launch(state, schedule.start)
 
@@ -177,6 +179,7 @@ class Loop:
     def _run_whole(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
         with clock.compiling():
             self._solve.lower(state, *job).compile()
+            jax.monitoring.record_event(RUN_BEGINS)
         with clock.running():
             solution = jax.block_until_ready(self._solve(state, *job))
         end, status = int(solution.step), Status(int(solution.status))

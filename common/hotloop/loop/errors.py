@@ -37,8 +37,12 @@ def require_count(name: str, value: Any, *, least: int, most: int = 2**31 - 1) -
 
 
 def blamed_line(error: BaseException) -> str:
-    """The innermost line of the user's code in a traceback, or else of a library they called."""
-    frames = _outside(traceback.extract_tb(error.__traceback__), _MACHINERY)
+    return users_line(traceback.extract_tb(error.__traceback__))
+
+
+def users_line(stack: list[traceback.FrameSummary]) -> str:
+    """The innermost line of the user's code in a stack, or else of a library they called."""
+    frames = _outside(stack, _MACHINERY)
     if not frames:
         return "inside JAX"
     frame = (_outside(frames, _INSTALLED) or frames)[-1]

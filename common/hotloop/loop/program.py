@@ -65,11 +65,14 @@ class Program:
     def take_step(
         self, state: PyTree, data: PyTree, keys: jax.Array, number: ArrayLike
     ) -> tuple[PyTree, PyTree]:
+        state, metrics = self.step(state, *self.draw(data, keys, number))
+        return strongly_typed(state), metrics
+
+    def draw(self, data: PyTree, keys: jax.Array, number: ArrayLike) -> tuple[PyTree, jax.Array]:
         """Batch and key depend on the run's key and the step's number, and on nothing else."""
         sample_key, step_key = _keys_for(keys, number)
         batch = self.sample(data, sample_key, jnp.asarray(number)) if self.sample else data
-        state, metrics = self.step(state, batch, step_key)
-        return strongly_typed(state), metrics
+        return batch, step_key
 
     def advance(self, carry: Carry, data: PyTree, keys: jax.Array) -> Carry:
         state, tally = carry
@@ -93,9 +96,7 @@ class Program:
         status = jnp.where(self.until(state, report), Status.CONVERGED, status)
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
-        means = jax.tree.map(
-            lambda x: (x.astype(jnp.promote_types(x.dtype, jnp.float32)) / taken).sum(0), per_step
-        )
+        means = jax.tree.map(partial(_mean, taken), per_step)
         return Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
 
     def chunk(
@@ -169,6 +170,12 @@ def strongly_typed(tree: PyTree) -> PyTree:
         return jnp.asarray(x, jnp.result_type(x))
 
     return jax.tree.map(strong, tree)
+
+
+def _mean(taken: jax.Array, rows: jax.Array) -> jax.Array:
+    scale = 2.0 ** len(rows).bit_length()  # keeps the sum from overflowing, and rounds nothing
+    values = rows.astype(jnp.promote_types(rows.dtype, jnp.float32))
+    return (values / scale).sum(0) / (taken / scale)
 
 
 # These two are jitted so that manual mode pays for the user's operations, not for ours.

@@ -1,5 +1,7 @@
-"""Measuring what code costs."""
+"""Measuring what code costs, and finding out why."""
 
+from hotloop.measure.diagnosis import Diagnosis, diagnose
 from hotloop.measure.timing import Times, race
+from hotloop.measure.watching import Activity, watch
 
-__all__ = ["Times", "race"]
+__all__ = ["Activity", "Diagnosis", "Times", "diagnose", "race", "watch"]

@@ -1,0 +1,36 @@
+import jax
+import jax.numpy as jnp
+import pytest
+from jax import lax
+
+from hotloop.measure.flops import matrix_flops
+
+X, W = jnp.ones((5, 7)), jnp.ones((7, 7))
+PRODUCT = 2 * 5 * 7 * 7
+
+
+def convolve(images, kernel):
+    return lax.conv(images, kernel, (2, 2), "SAME").sum()
+
+
+@pytest.mark.parametrize(
+    ("function", "products"),
+    [
+        (lambda: jnp.tanh(X), 0),
+        (lambda: jax.jit(jnp.matmul)(X, W), 1),
+        (lambda: jax.vmap(lambda w: X @ w)(jnp.stack([W] * 3)), 3),
+        (lambda: lax.scan(lambda x, _: (x @ W, None), X, length=9), 9),
+        (lambda: lax.cond(X[0, 0] > 0, lambda: X @ W, lambda: X @ W @ W), 2),
+        (lambda: jax.grad(lambda x, w: (x @ w).sum(), (0, 1))(X, W), 3),
+    ],
+)
+def test_products_are_counted_wherever_they_are(function, products):
+    assert matrix_flops(jax.make_jaxpr(function)()).total() == products * PRODUCT
+
+
+def test_each_gradient_of_a_strided_convolution_costs_what_it_does():
+    images, kernel = jnp.ones((2, 3, 8, 8), jnp.bfloat16), jnp.ones((5, 3, 3, 3), jnp.bfloat16)
+    forward = 2 * (2 * 5 * 4 * 4) * (3 * 3 * 3)
+    assert matrix_flops(jax.make_jaxpr(convolve)(images, kernel)) == {"bfloat16": forward}
+    both = jax.make_jaxpr(jax.grad(convolve, (0, 1)))(images, kernel)
+    assert matrix_flops(both).total() == 3 * forward

@@ -6,6 +6,8 @@ defaults:
 
 seed: 0
 compilation_cache: true  # keep compiled programs in the user's cache folder
+utilization: false  # log how busy the device is
+trace: false  # save a profile of the first chunks, for XProf or Perfetto
 
 hydra:
   run:

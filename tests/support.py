@@ -77,4 +77,4 @@ def read_result(folder):
 
 def read_metrics(folder):
     with (folder / "metrics.csv").open() as file:
-        return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(file)]
+        return [{name: float(x) for name, x in row.items() if x} for row in csv.DictReader(file)]

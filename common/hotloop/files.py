@@ -1,17 +1,41 @@
 """Where hotloop keeps things, and how it writes them."""
 
+import json
 import os
 import uuid
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import platformdirs
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def cache_dir() -> Path:
     return Path(os.environ.get("HOTLOOP_CACHE_DIR") or platformdirs.user_cache_dir("hotloop"))
+
+
+def shipped_recipes() -> dict[str, Path]:
+    package = Path(__file__).parent
+    folder = package / "recipes"
+    if not folder.is_dir():  # an editable install
+        folder = package.parents[1] / "recipes"
+    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+
+
+def save_json(record: Any, path: Path) -> None:
+    with atomic_write(path) as file:
+        file.write(json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    with atomic_write(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # names in other scripts
+        figure.savefig(file, format="png", dpi=120)
 
 
 @contextmanager

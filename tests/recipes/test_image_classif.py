@@ -1,5 +1,8 @@
 """The recipe through its command line, with the real Hydra."""
 
+import gzip
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +10,7 @@ from PIL import Image
 from support import assert_close, labelled_images, read_metrics, read_result, write_idx
 
 
+@pytest.mark.optimized
 def test_the_default_run_learns_digits_and_keeps_the_contract(command, capsys):
     folder = command()
     record, rows = read_result(folder), read_metrics(folder)
@@ -20,6 +24,7 @@ def test_the_default_run_learns_digits_and_keeps_the_contract(command, capsys):
     assert timing["steps_per_s"] == pytest.approx(5000 / timing["run_s"])
     assert timing["compilations"] == 1
     assert list(rows[0]) == ["step", "accuracy", "loss", "valid_accuracy", "valid_loss"]
+    assert rows[-1]["accuracy"] == 1
     assert [row["step"] for row in rows] == [1000, 2000, 3000, 4000, 5000]
     for plot in ("curves.png", "confusion.png"):
         with Image.open(folder / plot) as image:
@@ -42,6 +47,17 @@ def test_all_loops_train_alike(command, work):
         assert_close(read_metrics(folder), read_metrics(reference), 1e-4)
     other_chunks = read_result(command(*common, "every=20"))["result"]
     assert_close(other_chunks["test_loss"], read_result(reference)["result"]["test_loss"], 1e-4)
+
+
+def test_a_run_logs_its_utilization_and_saves_a_trace(command, capsys):
+    folder = command("utilization=true", "trace=true", "steps=30", "every=10")
+    (busy,) = [row["device_busy"] for row in read_metrics(folder) if "device_busy" in row]
+    assert read_result(folder)["utilization"]["mean"] == pytest.approx(busy, abs=1e-3)
+    assert "device_busy" in capsys.readouterr().out
+    assert list(folder.glob("trace/plugins/profile/*/*.xplane.pb"))
+    (perfetto,) = folder.glob("trace/plugins/profile/*/perfetto_trace.json.gz")
+    events = json.loads(gzip.decompress(perfetto.read_bytes()))["traceEvents"]
+    assert any(event.get("args", {}).get("hlo_module") == "jit_chunk" for event in events)
 
 
 def test_a_target_accuracy_stops_the_run(command):

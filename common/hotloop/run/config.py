@@ -80,6 +80,8 @@ class RunConfig(Section):
     steps: Count
     every: Count
     compilation_cache: bool
+    utilization: bool = False
+    trace: bool = False
 
 
 Config = TypeVar("Config", bound=RunConfig)

@@ -5,25 +5,27 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
+from hotloop.run.utilization import NVML_COLUMN, TRACE_COLUMN
+
 
 def plot_curves(rows: Sequence[Mapping[str, float]]) -> Figure:
     """A panel for each quantity: `valid_loss` is drawn with `loss`."""
     panels = defaultdict(list)
-    for name in rows[0]:
+    for name in dict.fromkeys(name for row in rows for name in row):
         if name != "step":
             panels[name.removeprefix("valid_")].append(name)
 
     figure = Figure(figsize=(4.5 * len(panels), 3.5), layout="constrained")
-    steps = [row["step"] for row in rows]
     for index, (quantity, names) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), index)
         for name in names:
             label = "validation" if name.startswith("valid_") else "training, mean over the chunk"
-            axes.plot(
-                steps, [row[name] for row in rows], marker="." * (len(rows) < 60), label=label
-            )
-        values = [row[name] for row in rows for name in names]
-        if 0 < 20 * min(values) < max(values):
+            points = [(row["step"], row[name]) for row in rows if name in row]
+            axes.plot(*zip(*points, strict=True), marker="." * (len(points) < 60), label=label)
+        values = [row[name] for row in rows for name in names if name in row]
+        if quantity in (TRACE_COLUMN, NVML_COLUMN):
+            axes.set_ylim(0, 1.05)
+        elif 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
         axes.set(xlabel="step", ylabel=quantity)
         axes.grid(alpha=0.3)

@@ -35,7 +35,7 @@ def recipe(
             try:
                 values = _resolved(composed)
                 config = parse_config(schema, values)
-                job = Job.from_hydra(inspect.getfile(main), values)
+                job = Job.from_hydra(inspect.getfile(main), values, config)
                 require_unused(job.folder)
                 set_compilation_cache(config.compilation_cache)
                 warn_if_gpu_is_unused()

@@ -1,11 +1,9 @@
 """A run's folder: config.yaml, metrics.csv, plots and result.json."""
 
 import csv
-import json
 import logging
 import math
 import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -18,11 +16,13 @@ from hydra.core.hydra_config import HydraConfig
 from matplotlib.figure import Figure
 from omegaconf import OmegaConf
 
-from hotloop.files import atomic_write
+from hotloop.files import save_figure, save_json
 from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status
+from hotloop.run.config import RunConfig
 from hotloop.run.curves import plot_curves
 from hotloop.run.loggers import Logger
+from hotloop.run.utilization import Meter
 
 RESULT_FORMAT = 1
 
@@ -35,10 +35,12 @@ class Job(NamedTuple):
     recipe: str
     folder: Path
     config: dict[str, Any]
+    checked: RunConfig
 
     @classmethod
-    def from_hydra(cls, recipe_file: str, config: dict[str, Any]) -> Self:
-        return cls(Path(recipe_file).stem, Path(HydraConfig.get().runtime.output_dir), config)
+    def from_hydra(cls, recipe_file: str, config: dict[str, Any], checked: RunConfig) -> Self:
+        folder = Path(HydraConfig.get().runtime.output_dir)
+        return cls(Path(recipe_file).stem, folder, config, checked)
 
 
 current_job: ContextVar[Job] = ContextVar("current_job")
@@ -57,6 +59,8 @@ class Run:
         self._logger = logger
         self._rows: list[dict[str, float]] = []
         self._failure: NonFiniteError | None = None
+        cfg = self._job.checked
+        self._meter = Meter(cfg.utilization, self._job.folder / "trace" if cfg.trace else None)
 
     @contextmanager
     def watching(self, loop: Loop) -> Iterator[None]:
@@ -64,11 +68,11 @@ class Run:
         folder = self._job.folder
         require_unused(folder)
         with (folder / "metrics.csv").open("x", newline="", encoding="utf-8") as self._csv:
-            self._logger.start(self._job.config["steps"])
+            self._logger.start(self._job.checked.steps)
             try:
                 # Hydra's own copy is overwritten even by a run that is then refused this folder.
                 OmegaConf.save(OmegaConf.create(self._job.config), folder / "config.yaml")
-                with loop.interruptible():
+                with loop.interruptible(), self._meter.running():
                     yield
             except NonFiniteError as failure:
                 self._failure = failure
@@ -81,10 +85,13 @@ class Run:
         """Add a row of the chunk's scalar metrics and report."""
         values = {**chunk.metrics, **chunk.report}
         row = {name: _shortest(value) for name, value in values.items() if np.ndim(value) == 0}
-        writer = csv.writer(self._csv, lineterminator="\n")
+        writer = csv.DictWriter(
+            self._csv, ["step", *row, *self._meter.columns], lineterminator="\n"
+        )
+        row |= self._meter.read(chunk)
         if not self._rows:
-            writer.writerow(["step", *row])
-        writer.writerow([chunk.step, *row.values()])
+            writer.writeheader()
+        writer.writerow({"step": chunk.step, **row})
         self._csv.flush()
         self._rows.append({"step": chunk.step, **row})
         self._last = chunk
@@ -97,8 +104,8 @@ class Run:
         record = {
             "format": RESULT_FORMAT,
             "recipe": self._job.recipe,
-            "loop": self._job.config["loop"]["mode"],
-            "whole": self._job.config["loop"]["whole"],
+            "loop": self._job.checked.loop.mode,
+            "whole": self._job.checked.loop.whole,
             "device": next(iter(devices)).device_kind,
             "devices": len(devices),
             "stopped": last.status.name.lower(),
@@ -109,16 +116,14 @@ class Run:
                 "run_s": last.timing.run_s,
                 "steps_per_s": last.timing.steps_per_s,
             },
+            **self._meter.summary(),
             "result": _strict_json(result),
         }
         if self._failure:
             record["bad_step"] = self._failure.step
-        with atomic_write(folder / "result.json") as file:
-            file.write(json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
+        save_json(record, folder / "result.json")
         for name, figure in {"curves": plot_curves(self._rows), **plots}.items():
-            with atomic_write(folder / f"{name}.png") as file, warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph .* missing")  # names in other scripts
-                figure.savefig(file, format="png", dpi=120)
+            save_figure(figure, folder / f"{name}.png")
         self._logger.finish(record)
         log.info("Results are in %s", folder)
 

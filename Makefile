@@ -1,12 +1,19 @@
 # Each target sets up what it needs in $(VENV).
 PYTHON ?= python3
 VENV ?= .venv
+RECIPE ?= image_classif
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench
+.PHONY: run compare compare-all test lint bench
 
 run: $(VENV)/.installed  ## make run ARGS="loop=jit model=cnn"
 	$(BIN)/python recipes/image_classif.py $(ARGS)
+
+compare: $(VENV)/.installed  ## make compare ARGS="model=cnn --out DIR"
+	$(BIN)/python scripts/compare.py $(RECIPE) $(ARGS)
+
+compare-all: $(VENV)/.installed
+	$(BIN)/python scripts/compare_all.py $(ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -n 2 $(ARGS)

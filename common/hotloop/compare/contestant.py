@@ -1,0 +1,116 @@
+"""One mode's side of a comparison: all that is measured inside its process."""
+
+import re
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.compare.host_fed import HostFedLoop
+from hotloop.compare.workload import Workload
+from hotloop.loop import Chunk, Loop, Timing
+from hotloop.loop.checks import step_jaxpr
+from hotloop.loop.program import strongly_typed
+from hotloop.measure import nvml
+from hotloop.measure.flops import matmul_rate, matrix_flops
+from hotloop.measure.timeline import Timeline
+from hotloop.measure.tracer import Tracer, when_a_run_begins
+
+MODES = ("manual", "jit_host", "jit", "scan", "whole")
+
+
+class Survey(NamedTuple):
+    """What a comparison is planned from."""
+
+    device: str
+    steps: int
+    every: int
+    step_s: float  # fed from the host
+    flops: int  # of a step's matrix products and convolutions
+    dtype: str  # that most of them have
+    matmul_flops_per_s: float
+
+
+class Contestant:
+    def __init__(self, mode: str, work: Workload) -> None:
+        # In manual's short run, one report would weigh far more than it does in the others'.
+        self._mode, self._work = mode, work.steps_only() if mode == "manual" else work
+        self._loop = _loop_for(mode, self._work)
+
+    def survey(self) -> Survey:
+        work, checked = self._work, _loop_for("jit", self._work)
+        assert isinstance(checked, Loop)
+        list(checked.run(work.state, work.data, work.key, steps=0, every=1))  # explains a bad step
+        jaxpr = step_jaxpr(checked._program, strongly_typed(work.state), work.data, work.key)
+        flops = matrix_flops(jaxpr)
+        dtype = max(flops, key=flops.__getitem__, default="float32")
+
+        loop, steps = _loop_for("jit_host", work.steps_only()), 1
+        _last(loop, work, steps, steps)
+        while (timing := _last(loop, work, steps, steps).timing).run_s < 0.1 and steps < work.steps:
+            steps = min(4 * steps, work.steps)
+        device = jax.local_devices()[0].device_kind
+        step_s, rate = timing.run_s / steps, matmul_rate(dtype)
+        return Survey(device, work.steps, work.every, step_s, flops.total(), dtype, rate)
+
+    def lap(self, steps: int, every: int) -> Timing:
+        return _last(self._loop, self._work, steps, every).timing
+
+    def traced_lap(self, steps: int, every: int) -> Timeline:
+        tracer = Tracer()
+        with when_a_run_begins(tracer.start):
+            try:
+                self.lap(steps, every)
+            finally:
+                tracer.stop()
+        return tracer.timeline()
+
+    def nvml_utilization(self, steps: int, every: int) -> float:
+        monitor, began = nvml.Nvml(), time.perf_counter()
+        try:
+            while time.perf_counter() < began + 2 * nvml.LAG_S:
+                self.lap(steps, every)
+            return monitor.mean(since=began + nvml.LAG_S)
+        finally:
+            monitor.close()
+
+    def peak_bytes(self) -> int:
+        """Of the device's allocator, or of the whole process if the device is the CPU."""
+        if statistics := jax.local_devices()[0].memory_stats():
+            return statistics["peak_bytes_in_use"]
+        if sys.platform == "linux":  # where ru_maxrss starts from the parent's peak
+            return (
+                int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+            )
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+    def state_after(self, steps: int) -> list[NDArray[Any]]:
+        work = self._work.steps_only()
+        state = _last(_loop_for(self._mode, work), work, steps, steps).state
+        return [np.asarray(_as_numbers(leaf)) for leaf in jax.tree.leaves(state)]
+
+
+def _loop_for(mode: str, work: Workload) -> Loop | HostFedLoop:
+    if mode == "jit_host":
+        return HostFedLoop(work)
+    settings: dict[str, Any] = {"mode": mode}
+    if mode in ("scan", "whole"):
+        settings = {"whole": mode == "whole", "unroll": work.unroll}
+    return Loop(work.step, work.sample, report=work.report, until=work.until, **settings)
+
+
+def _last(loop: Loop | HostFedLoop, work: Workload, steps: int, every: int) -> Chunk:
+    for chunk in loop.run(work.state, work.data, work.key, steps=steps, every=every):
+        last = chunk
+    return last
+
+
+def _as_numbers(leaf: jax.Array) -> jax.Array:
+    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return jax.random.key_data(leaf) if is_key else leaf

@@ -1,0 +1,51 @@
+from dataclasses import replace
+
+import jax
+import numpy as np
+import pytest
+
+from hotloop.compare.comparison import difference
+from hotloop.compare.contestant import MODES, Contestant
+from hotloop.compare.host_fed import HostFedLoop
+from hotloop.compare.workload import Workload
+from hotloop.measure import nvml
+from support import KEY, POINTS, four_points, noisy_descent
+
+WORK = Workload(noisy_descent, four_points, None, None, 1, np.zeros(2), POINTS, KEY, 100, 20)
+
+
+def test_every_mode_does_the_same_work_and_other_work_shows():
+    states = [Contestant(mode, WORK).state_after(10) for mode in MODES]
+    assert max(difference(state, states[0]) for state in states) < 1e-6
+    other = Contestant("jit_host", replace(WORK, key=jax.random.key(1))).state_after(10)
+    assert difference(other, states[0]) > 1e-2
+
+
+def test_the_host_fed_loop_is_fed_from_the_host_and_waits_at_each_step():
+    loop, last = HostFedLoop(WORK), []
+    jitted = loop._step
+
+    def step(state, batch, keys, number):
+        assert isinstance(batch, np.ndarray)
+        last.append(Metric())
+        assert all(metric.read for metric in last[:-1])
+        return jitted(state, batch, keys, number)[0], last[-1]
+
+    class Metric:
+        read = False
+
+        def __array__(self, *args, **kwargs):
+            self.read = True
+            return np.zeros(())
+
+    step.lower, loop._step = jitted.lower, step
+    (chunk,) = loop.run(WORK.state, POINTS, KEY, steps=70, every=20)
+    assert chunk.step == len(last) == 70
+
+
+def test_nvml_is_read_while_the_mode_runs(nvidia, monkeypatch):
+    monkeypatch.setattr(nvml, "LAG_S", 0.3)
+    contestant = Contestant("scan", WORK)
+    contestant.lap(20, 20)
+    assert contestant.nvml_utilization(20, 20) == pytest.approx(0.87)
+    assert nvidia.users == 0

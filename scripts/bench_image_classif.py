@@ -23,7 +23,7 @@ from omegaconf import OmegaConf
 from hotloop.loop import Loop, Timing
 from hotloop.measure import race
 from hotloop.run.config import parse_config
-from image_peers import torch_eager, usual_flax
+from image_peers import torch_eager, torch_graph, usual_flax
 
 ROOT = Path(__file__).resolve().parents[1]
 RECIPE = ROOT / "recipes" / "image_classif.py"
@@ -88,9 +88,13 @@ def race_case(name: str, fashion: str, rounds: int, against: list[str]) -> None:
         "bare lax.scan": lambda: bare_scan(state, data, key),
         "whole": engine("whole", case.steps, whole=True),
     }
-    if importlib.util.find_spec("torch"):
-        for threads in sorted({1, os.cpu_count() or 1}):
-            rivals[f"PyTorch eager, threads={threads}"] = torch_eager(*peer, threads)
+    if "PyTorch" in against and importlib.util.find_spec("torch"):
+        if jax.default_backend() == "gpu":
+            rivals["PyTorch eager"] = torch_eager(*peer, threads=1)
+            rivals["PyTorch, CUDA graph"] = torch_graph(*peer)
+        else:
+            for threads in sorted({1, os.cpu_count() or 1}):
+                rivals[f"PyTorch eager, threads={threads}"] = torch_eager(*peer, threads)
     rivals = {k: v for k, v in rivals.items() if k.startswith(("scan", *against))}
 
     per_step = {

@@ -60,9 +60,51 @@ def usual_flax(model: Any, train: Examples, batch_size: int, steps: int) -> Call
 def torch_eager(
     model: Any, train: Examples, batch_size: int, steps: int, threads: int
 ) -> Callable[[], Any]:
-    """Channels-last, fused AdamW, and float data already on the device, with no DataLoader."""
     import torch
 
+    step, batches = _torch_training(model, train, batch_size, capturable=False)
+
+    def run() -> Any:
+        torch.set_num_threads(threads)
+        for rows in itertools.islice(batches, steps):
+            loss = step(rows)
+        return loss.item()  # waits for a GPU
+
+    return run
+
+
+def torch_graph(model: Any, train: Examples, batch_size: int, steps: int) -> Callable[[], Any]:
+    """The same step, recorded as a CUDA graph: PyTorch's own cure for dispatch."""
+    import torch
+
+    step, batches = _torch_training(model, train, batch_size, capturable=True)
+    rows, graph = next(batches).clone(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):  # recording needs a warm-up on a side stream
+        for _ in range(3):
+            step(rows)
+    with torch.cuda.graph(graph):
+        loss = step(rows)
+
+    def run() -> Any:
+        for batch in itertools.islice(batches, steps):
+            rows.copy_(batch)
+            graph.replay()
+        return loss.item()
+
+    run.owns = step  # type: ignore[attr-defined]  # the graph holds only the tensors' addresses
+    return run
+
+
+def _torch_training(
+    model: Any, train: Examples, batch_size: int, capturable: bool
+) -> tuple[Callable[[Any], Any], Iterator[Any]]:
+    """Channels-last, fused AdamW, float data and shuffling on the device, and no DataLoader."""
+    import torch
+
+    torch.set_flush_denormal(True)  # as XLA does on a CPU
+    torch.backends.cuda.matmul.allow_tf32 = True  # as JAX does on a GPU
+    torch.backends.cudnn.benchmark = True
     device = "cuda" if jax.default_backend() == "gpu" else "cpu"
     images = (torch.tensor(train.images, device=device) / 127.5 - 1).permute(0, 3, 1, 2)
     labels = torch.tensor(train.labels, device=device).long()
@@ -77,20 +119,21 @@ def torch_eager(
     network: Any = torch.nn.Sequential(*layers, torch.nn.LazyLinear(model.classes)).to(device)
     network(images[:1])  # gives the lazy layers their shapes
     network.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-3, fused=True)
-    batches = _shuffled_rows(len(labels), batch_size)
-    torch.set_flush_denormal(True)  # as XLA does
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-3, fused=True, capturable=capturable)
 
-    def run() -> Any:
-        torch.set_num_threads(threads)
-        for rows in map(torch.from_numpy, itertools.islice(batches, steps)):
-            optimizer.zero_grad()
-            loss: Any = torch.nn.functional.cross_entropy(network(images[rows]), labels[rows])
-            loss.backward()
-            optimizer.step()
-        return loss.item()  # waits for a GPU
+    def step(rows: Any) -> Any:
+        optimizer.zero_grad()
+        loss: Any = torch.nn.functional.cross_entropy(network(images[rows]), labels[rows])
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
 
-    return run
+    def batches() -> Iterator[Any]:
+        used = len(labels) - len(labels) % batch_size
+        while True:
+            yield from torch.randperm(len(labels), device=device)[:used].view(-1, batch_size)
+
+    return step, batches()
 
 
 def _shuffled_rows(count: int, batch_size: int) -> Iterator[NDArray[np.int64]]:

@@ -1,12 +1,31 @@
+"""The docs' code runs, and does what they say."""
+
 import re
 
 from hotloop.loop import Status
 from support import ROOT, assert_close
 
 
-def test_the_engines_example_runs():
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/engine.md").read_text(), re.S)
+def run_page(name):
     names = {}
-    exec(example, names)
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
+        exec(block, names)
+    return names
+
+
+def test_the_engines_example_runs():
+    names = run_page("engine.md")
     assert names["chunk"].status is Status.CONVERGED
     assert_close(names["solutions"].state.tolist(), [[1, 2, 3]] * 8, 1e-2)
+
+
+def test_every_loop_in_the_guide_learns_the_same():
+    names = run_page("for_or_scan.md")
+    assert_close([w.tolist() for w in [*names["results"], names["w"]]], [[1, 2, 3]] * 6, 1e-2)
+
+
+def test_both_tools_catch_the_examples_uneven_batches():
+    names = run_page("diagnose.md")
+    assert names["activity"].compilations["jit(train_step)"] == 2
+    (finding,) = names["diagnosis"].findings
+    assert "from float32[33, 16] to float32[32, 16]" in finding.problem

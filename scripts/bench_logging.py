@@ -1,0 +1,77 @@
+"""What logging costs the default image run: metrics.csv, the printed lines and a progress bar."""
+
+import argparse
+import os
+import pty
+import subprocess
+import tempfile
+import termios
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+import numpy as np
+
+from hotloop.compare.workload import Workload, take_over
+from hotloop.files import shipped_recipes
+from hotloop.loop import Loop
+from hotloop.measure import race
+from hotloop.run import Run
+from hotloop.run.loggers import Console
+from hotloop.run.output import current_job
+
+
+@contextmanager
+def terminal() -> Iterator[TextIO]:
+    """A pseudo-terminal, so that the bar is drawn, and another process that reads it."""
+    screen, device = pty.openpty()
+    termios.tcsetwinsize(device, (24, 160))
+    quiet = subprocess.DEVNULL
+    reader = subprocess.Popen(["cat"], stdin=screen, stdout=quiet, stderr=quiet)
+    with reader, os.fdopen(device, "w", buffering=1) as file:
+        yield file
+
+
+def measure(work: Workload, rounds: int) -> NoReturn:
+    loop = Loop(work.step, work.sample, report=work.report, until=work.until)
+    chunks = partial(loop.run, work.state, work.data, work.key, steps=work.steps, every=work.every)
+    job, run_s = current_job.get(), {"silent": list[float](), "logged": list[float]()}
+
+    def silent() -> None:
+        *_, last = chunks()
+        run_s["silent"].append(last.timing.run_s)
+
+    def logged() -> None:
+        current_job.set(job._replace(folder=Path(tempfile.mkdtemp(dir=job.folder))))
+        run = Run(Console())
+        with redirect_stdout(screen), redirect_stderr(screen), run.watching(loop):
+            for chunk in chunks():
+                run.log(chunk)
+        run_s["logged"].append(chunk.timing.run_s)
+
+    with terminal() as screen:
+        race({"silent": silent, "logged": logged}, rounds)
+    ratios = np.divide(run_s["logged"], run_s["silent"])[1:]
+    low, ratio, high = np.percentile(ratios, [25, 50, 75])
+    print(
+        f"A logged run takes {ratio:.3f} of a silent one's time (quartiles {low:.3f} to "
+        f"{high:.3f}, {rounds} rounds, a row every {work.every:,} steps)."
+    )
+    raise SystemExit
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="key=value")
+    parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=200, metavar="N")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*args.overrides, "logger=none", f"hydra.run.dir='{folder}'"]
+        recipe = shipped_recipes()["image_classif"]
+        take_over(recipe, arguments, lambda work: measure(work, args.rounds))
+
+
+if __name__ == "__main__":
+    main()

@@ -20,6 +20,8 @@ def convolve(images, kernel):
         (lambda: jax.jit(jnp.matmul)(X, W), 1),
         (lambda: jax.vmap(lambda w: X @ w)(jnp.stack([W] * 3)), 3),
         (lambda: lax.scan(lambda x, _: (x @ W, None), X, length=9), 9),
+        (lambda: lax.while_loop(lambda x: x[0, 0] < 9, lambda x: x @ W, X), jnp.inf),
+        (lambda: lax.while_loop(lambda x: x[0, 0] < 9, lambda x: x + 1, X @ W), 1),
         (lambda: lax.cond(X[0, 0] > 0, lambda: X @ W, lambda: X @ W @ W), 2),
         (lambda: jax.grad(lambda x, w: (x @ w).sum(), (0, 1))(X, W), 3),
     ],

@@ -86,7 +86,7 @@ def compare(
             "compilations": first[mode].compilations,
             "break_even_steps": break_even(first[mode], rate, statistics.median(rates[modes[0]])),
             "peak_bytes": peaks[mode],
-            "flops_per_s": survey.flops * rate,
+            "flops_per_s": survey.flops * rate if survey.flops < math.inf else None,
             "difference": max(difference(states[mode], other) for other in states.values()),
         }
 

@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     steps: int
     every: int
     step_s: float  # fed from the host
-    flops: int  # of a step's matrix products and convolutions
+    flops: float  # of a step's matrix products and convolutions; infinite if unknown
     dtype: str  # that most of them have
     matmul_flops_per_s: float
 

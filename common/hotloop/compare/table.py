@@ -32,9 +32,10 @@ def comparison_table(record: Record) -> str:
     speed |= {
         "busy (trace)": lambda row: _percent(row["busy"]),
         "nvidia-smi": lambda row: _percent(row["nvml"]),
-        "GFLOP/s": lambda row: figure(row["flops_per_s"] / 1e9),
-        "of matmul": lambda row: f"{row['flops_per_s'] / matmul['flops_per_s']:.1%}",
     }
+    if rows[0]["flops_per_s"] is not None:
+        speed["GFLOP/s"] = lambda row: figure(row["flops_per_s"] / 1e9)
+        speed["of matmul"] = lambda row: f"{row['flops_per_s'] / matmul['flops_per_s']:.1%}"
     cost: Columns = {
         "steps timed": lambda row: f"{row['steps']:,}",
         "compile s": lambda row: f"{row['compile_s']:.2f}",
@@ -96,17 +97,20 @@ def _notes(record: Record) -> list[str]:
         r["steps_per_s"] / r["traced_steps_per_s"] for r in rows if r["busy"] is not None
     ]:
         notes.append(
-            "busy (trace) is the share of a separate, profiled run in which the device ran an "
-            f"operation. Those runs took {min(slowed):.1f} to {max(slowed):.1f} times as long."
+            "busy (trace) is the share of a separate, profiled run in which the device was "
+            f"working. Those runs took {min(slowed):.1f} to {max(slowed):.1f} times as long."
         )
     if any(row["nvml"] is not None for row in rows):
         notes.append("nvidia-smi is NVML's utilization: the share of time with any kernel running.")
     names = {"busy": "busy (trace)", "nvml": "nvidia-smi"}
     notes += [f"No {names[name]} figure: {why}." for name, why in record["unavailable"].items()]
+    counted = "GFLOP/s counts matrix products and convolutions"
+    if rows[0]["flops_per_s"] is None:
+        counted = "No GFLOP/s figure: the step multiplies matrices in a loop of unknown length"
     return [
         *notes,
-        f"GFLOP/s counts matrix products and convolutions. A large {matmul['dtype']} product "
-        f"reaches {figure(matmul['flops_per_s'] / 1e9)} here.",
+        f"{counted}. A large {matmul['dtype']} product reaches "
+        f"{figure(matmul['flops_per_s'] / 1e9)} GFLOP/s here.",
         f"Compiling pays off once the time saved against {rows[0]['loop']} equals compile s.",
         f"Peak memory is the {'process' if record['device'] == 'cpu' else 'device'}'s, and "
         "includes compilation.",

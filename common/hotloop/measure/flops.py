@@ -22,8 +22,8 @@ def matmul_rate(dtype: str) -> float:
 def matrix_flops(jaxpr: Any) -> Counter[str]:
     """The multiplications and additions in matrix products and convolutions, by operand dtype.
 
-    XLA's `cost_analysis` counts a scan's body once. Here it counts `length` times, a while loop's
-    body once, and the dearest of a conditional's branches.
+    XLA's `cost_analysis` counts a scan's body once. Here it counts `length` times, and of a
+    conditional the dearest branch counts. In a while loop, they count as infinite: unknown.
     """
     flops: Counter[str] = Counter()
     for eqn in jaxpr.eqns:
@@ -34,7 +34,7 @@ def matrix_flops(jaxpr: Any) -> Counter[str]:
         inner = [matrix_flops(jaxpr) for jaxpr in nested_jaxprs(eqn)]
         if eqn.primitive.name == "cond":
             inner = [max(inner, key=Counter.total)]
-        repeats = eqn.params["length"] if eqn.primitive.name == "scan" else 1
+        repeats = {"scan": eqn.params.get("length"), "while": math.inf}.get(eqn.primitive.name, 1)
         for counts in inner:
             flops.update({dtype: count * repeats for dtype, count in counts.items()})
     return flops

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+
 from hotloop.loop import Status
 from support import ROOT, assert_close
 
@@ -29,3 +31,10 @@ def test_both_tools_catch_the_examples_uneven_batches():
     assert names["activity"].compilations["jit(train_step)"] == 2
     (finding,) = names["diagnosis"].findings
     assert "from float32[33, 16] to float32[32, 16]" in finding.problem
+
+
+def test_the_mbar_example_finds_the_known_answers():
+    names = run_page("mbar.md")
+    assert_close(names["mean"], np.arange(3), 0.06)
+    assert_close(names["f_narrow"], np.log(2) / 2, 0.06)
+    assert_close(names["spread"], names["estimate"].df, 0.01)

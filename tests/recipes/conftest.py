@@ -13,17 +13,17 @@ from support import RECIPE
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):
-    """Run the recipe's command line in this process, and return the folder that it wrote."""
+    """Run a recipe's command line in this process, and return the folder that it wrote."""
     numbers = itertools.count()
     monkeypatch.chdir(tmp_path)
     # Hydra closes all logging handlers, and absl's would close pytest's captured stream with it.
     monkeypatch.setattr(logging.root, "handlers", [])
     monkeypatch.setattr(absl.logging.get_absl_handler().python_handler, "stream", io.StringIO())
 
-    def run(*overrides, folder=None):
+    def run(*overrides, folder=None, recipe=RECIPE):
         folder = folder or tmp_path / f"run{next(numbers)}"
-        monkeypatch.setattr(sys, "argv", [str(RECIPE), f"hydra.run.dir={folder}", *overrides])
-        runpy.run_path(str(RECIPE), run_name="__main__")
+        monkeypatch.setattr(sys, "argv", [str(recipe), f"hydra.run.dir={folder}", *overrides])
+        runpy.run_path(str(recipe), run_name="__main__")
         return folder
 
     yield run

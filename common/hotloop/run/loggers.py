@@ -48,8 +48,9 @@ class Console(Logger):
 
     def finish(self, record: Mapping[str, Any]) -> None:
         timing = record["timing"]
-        numbers = {k: v for k, v in record["result"].items() if isinstance(v, int | float)}
-        print(_pairs(numbers))
+        numbers = {k: v for k, v in record["result"].items() if type(v) in (int, float)}
+        if numbers:
+            print(_pairs(numbers))
         print(
             f"{record['steps']:,} steps in {timing['run_s']:.2f} s "
             f"({timing['steps_per_s']:,.1f} steps/s) on {record['device']}, "

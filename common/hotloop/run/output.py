@@ -62,6 +62,10 @@ class Run:
         cfg = self._job.checked
         self._meter = Meter(cfg.utilization, self._job.folder / "trace" if cfg.trace else None)
 
+    @property
+    def folder(self) -> Path:
+        return self._job.folder
+
     @contextmanager
     def watching(self, loop: Loop) -> Iterator[None]:
         """Ctrl-C or a non-finite loss ends this block, not the program, so results get written."""

@@ -1,0 +1,127 @@
+"""All that the recipe works out from an estimate, in kT."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hotloop.mbar.cross_checks import Convergence, convergence, neighbour_bar
+from hotloop.mbar.energies import Floats
+from hotloop.mbar.estimate import Estimate, Measured
+from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.overlap import OverlapWarning
+from hotloop.mbar.profile import Profile
+from hotloop.mbar.simulation import Simulation, wrapped
+
+DISAGREEMENT = 4  # standard errors
+
+
+@dataclass(frozen=True)
+class Analysis:
+    simulation: Simulation
+    estimate: Estimate
+    bar: Measured
+    convergence: Convergence | None
+    bootstrap_df: Floats | None
+    expectations: list[Measured]
+    perturbed: Measured | None
+    profile: Profile | None
+    warnings: list[str]
+
+    def result(self) -> dict[str, Any]:
+        """For result.json. Matrices and the profile have files of their own."""
+        simulation, estimate = self.simulation, self.estimate
+        trend = self.convergence
+        optional = {
+            "temperature": simulation.temperature,
+            "exact_f": simulation.exact,
+            "bootstrap_df": self.bootstrap_df,
+            "expectations": [each._asdict() for each in self.expectations] or None,
+            "perturbed": self.perturbed and self.perturbed._asdict(),
+            "convergence": trend
+            and {
+                "fractions": trend.fractions,
+                "forward": trend.forward._asdict(),
+                "backward": trend.backward._asdict(),
+            },
+        }
+        return {
+            "f": estimate.f,
+            "df": estimate.df,
+            "converged": True,
+            "states": list(simulation.energies.names),
+            "N_k": simulation.energies.N_k,
+            "effective_samples": estimate.effective_samples,
+            "bar": self.bar._asdict(),
+            **{name: value for name, value in optional.items() if value is not None},
+            "warnings": self.warnings,
+        }
+
+
+def analyse(
+    simulation: Simulation,
+    mixture: Mixture,
+    iterations: int,
+    *,
+    replicates: int,
+    seed: int,
+    parts: int,
+    edges: list[Floats] | None,
+) -> Analysis:
+    """Raises `MBARError` if states do not overlap."""
+    estimate, bar = Estimate.of(mixture, iterations), neighbour_bar(mixture)
+    spread = estimate.bootstrap(replicates, seed).std(axis=0, ddof=1) if replicates else None
+    trend = convergence(mixture, parts) if parts else None
+    observables = () if simulation.observables is None else simulation.observables
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", OverlapWarning)
+        perturbed = (
+            None if simulation.perturbed is None else estimate.perturbed(simulation.perturbed)
+        )
+    x = simulation.coordinates
+    return Analysis(
+        simulation,
+        estimate,
+        bar,
+        trend,
+        spread,
+        [estimate.expectation(values) for values in observables],
+        perturbed,
+        None
+        if x is None or edges is None
+        else estimate.profile(into_range(x, edges, simulation.periods), edges),
+        [
+            *estimate.warnings,
+            *(str(warning.message) for warning in caught),
+            *simulation.correlation_warnings(),
+            *_bar_disagrees(mixture, bar),
+            *_bootstrap_is_smaller(mixture, estimate.df, spread),
+        ],
+    )
+
+
+def into_range(x: Floats, edges: list[Floats], periods: tuple[float, ...]) -> Floats:
+    middles = np.array([(axis[0] + axis[-1]) / 2 for axis in edges])
+    return np.where(periods, middles + wrapped(x - middles, periods), x)
+
+
+def _bar_disagrees(mixture: Mixture, bar: Measured) -> list[str]:
+    off = abs(bar.value - np.diff(mixture.f)) > DISAGREEMENT * bar.error + 1e-6
+    if not off.any():
+        return []
+    return [
+        f"BAR and MBAR differ by over {DISAGREEMENT} standard errors on the step from "
+        f"{mixture.energies.describe(mixture.energies.sampled[:-1][off])} to the next. The samples "
+        "may be correlated, or not from equilibrium."
+    ]
+
+
+def _bootstrap_is_smaller(mixture: Mixture, df: Floats, spread: Floats | None) -> list[str]:
+    if spread is None or not (smaller := spread < df / 2 - 1e-6).any():
+        return []
+    return [
+        "the bootstrap's error is less than half the asymptotic one in "
+        f"{mixture.energies.describe(np.flatnonzero(smaller))}. Trust the larger: resampling "
+        "cannot draw what was never sampled."
+    ]

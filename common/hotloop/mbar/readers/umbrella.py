@@ -1,0 +1,203 @@
+"""Umbrella windows, listed in a metadata file as for Grossfield's WHAM.
+
+A line is `FILE x0 k [correlation time [T]]`, or in two dimensions `FILE x0 y0 kx ky [... [T]]`.
+The bias is k (x - x0)² / 2. Each FILE has a line `time x [y]` for each sample.
+"""
+
+import itertools
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
+
+from hotloop.inputs import InputError, NonNegative
+from hotloop.mbar.energies import MAX_STATES, Energies, Floats, require_size
+from hotloop.mbar.readers.text import open_text
+from hotloop.mbar.simulation import Simulation, wrapped
+from hotloop.mbar.units import Unit, agreed_temperature, kt_in
+
+MAX_BINS = 1000
+
+_listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+_pairs = BeforeValidator(lambda value: np.reshape(value, (-1, 2)).tolist())
+
+
+class Umbrella(BaseModel):
+    """Settings for each coordinate take one value for both, or a list."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    units: Unit = "kcal/mol"  # of the springs
+    dimensions: Literal[1, 2] | None = None
+    period: Annotated[list[NonNegative], _listed] = [0]
+    bins: Annotated[list[Annotated[int, Field(ge=1, le=MAX_BINS)]], _listed] = [50]
+    range: Annotated[list[tuple[FiniteFloat, FiniteFloat]], _pairs] | None = None
+
+    def edges(self, simulation: Simulation) -> list[Floats] | None:
+        """By default, one period or all the samples."""
+        if (x := simulation.coordinates) is None:
+            return None
+        spans = zip(x.min(axis=0), x.max(axis=0), simulation.periods, strict=True)
+        natural = [_one_period(low, high, p) if p else (low, high) for low, high, p in spans]
+        ranges = _for_each("range", self.range or natural, x.shape[1])
+        if any(low >= high for low, high in ranges):
+            raise InputError(
+                f"umbrella.range must run from low to high, not {np.array(ranges).tolist()}"
+            )
+        bins = _for_each("bins", self.bins, x.shape[1])
+        return [np.linspace(a, b, count + 1) for (a, b), count in zip(ranges, bins, strict=True)]
+
+
+def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> Simulation:
+    files, numbers = _read_metadata(path)
+    series = [_read_series(file) for file in files]
+    dimensions = settings.dimensions or _dimensions(numbers, series)
+    if not 2 * dimensions <= numbers.shape[1] <= 2 * dimensions + 2:
+        raise InputError(f"its lines have {numbers.shape[1]} numbers, which is not {dimensions}-D")
+    centres, springs, rest = np.split(numbers, [dimensions, 2 * dimensions], axis=1)
+    temperature = agreed_temperature(_temperature(rest), temperature)
+    if (springs < 0).any():
+        raise InputError("a spring constant is negative")
+    for file, rows in zip(files, series, strict=True):
+        if rows.shape[1] <= dimensions:
+            raise InputError(f"{file.name} needs a time and {dimensions} coordinates on each line")
+
+    x = np.concatenate([rows[:, 1 : 1 + dimensions] for rows in series])
+    periods = tuple(_for_each("period", settings.period, dimensions))
+    require_size(len(files), len(x))
+    u_kn, stiffness = np.empty((len(files), len(x))), springs / kt_in(settings.units, temperature)
+    for row, centre, k in zip(u_kn, centres, stiffness, strict=True):
+        row[:] = wrapped(x - centre, periods) ** 2 @ k / 2
+
+    names = ["centre " + " ".join(f"{value:g}" for value in centre) for centre in centres]
+    energies = Energies.checked(u_kn, [len(rows) for rows in series], names)
+    _require_near_centres(energies)
+    note = f"The bias was taken as k (x - x0)² / 2, with k in {settings.units} (umbrella.units)."
+    return Simulation(energies, temperature, coordinates=x, periods=periods, notes=[note])
+
+
+def _read_metadata(path: Path) -> tuple[list[Path], Floats]:
+    files: list[Path] = []
+    rows: list[list[float]] = []
+    with open_text(path) as text:
+        for number, line in enumerate(text, start=1):
+            if not (line := line.strip()) or line.startswith("#"):
+                continue
+            name, values = _window(line, path.parent)
+            if not rows and number <= 5 and _is_heading(line, values, path.parent):
+                continue
+            if not 2 <= len(values) <= 6 or not np.isfinite(values).all():
+                raise InputError(
+                    f"line {number} is not `FILE centre spring`, as in a WHAM metadata file. "
+                    "(Other inputs are known by their endings: .npz, .parquet and .csv.)"
+                )
+            if rows and len(values) != len(rows[0]):
+                raise InputError(f"line {number} has {len(values)} numbers, not {len(rows[0])}")
+            if name is None:
+                raise InputError(f"the time series on line {number} does not exist: {line}")
+            if len(rows) == MAX_STATES:
+                raise InputError(f"it lists more than the limit of {MAX_STATES:,} windows")
+            files.append(name)
+            rows.append(values)
+    if not rows:
+        raise InputError("it lists no umbrella window, as `FILE centre spring`")
+    return files, np.array(rows)
+
+
+def _is_heading(line: str, values: list[float], folder: Path) -> bool:
+    """A title or the columns' names, and not a window that is badly written."""
+    return (
+        len(values) < 2
+        and not re.match(r"\S*[./\\]\S", line)
+        and not _find(line.split()[0], folder)
+    )
+
+
+def _find(name: str, folder: Path) -> Path | None:
+    """Beside the metadata, or else in the working folder."""
+    for spelling, base in itertools.product((name, name.replace("\\", "/")), (folder, Path())):
+        if os.path.isfile(place := base / os.path.expanduser(spelling)):  # noqa: PTH111, PTH113
+            return place
+    return None
+
+
+def _window(line: str, folder: Path) -> tuple[Path | None, list[float]]:
+    found = re.fullmatch(r"(.+?)((?:\s+[-+]?[\d.]+(?:[eE][-+]?\d+)?)+)\s*(?:#.*)?", line[:4096])
+    try:
+        name, values = found[1].strip("\"'"), [float(word) for word in found[2].split()]  # type: ignore[index]
+    except (TypeError, ValueError):
+        return None, []
+    return _find(name, folder), values
+
+
+def _read_series(path: Path) -> Floats:
+    def data(lines: Any) -> Any:
+        """Without comments, xvg's settings, and any heading above the first number."""
+        started = False
+        for line in lines:
+            started = started or bool(re.match(r"\s*[-+]?\.?\d", line))
+            if started:
+                yield line
+
+    with open_text(path) as text:
+        lines = list(data(text))
+    if not lines:
+        raise InputError(f"{path.name} holds no samples")
+    try:
+        rows = np.loadtxt(lines, comments=["#", "@", "&"], ndmin=2)
+    except ValueError as error:
+        raise InputError(f"{path.name} needs numbers with spaces between them: {error}") from error
+    if not np.isfinite(rows).all():
+        raise InputError(
+            f"sample {np.isfinite(rows).all(axis=1).argmin()} of {path.name} is not finite"
+        )
+    return rows
+
+
+def _dimensions(numbers: Floats, series: list[Floats]) -> int:
+    """Four numbers are `x0 k time T` or `x0 y0 kx ky`. In the second, y follows y0."""
+    if numbers.shape[1] != 4:
+        return 1 if numbers.shape[1] < 4 else 2
+    if min(rows.shape[1] for rows in series) < 3:
+        return 1
+    y0, y = numbers[:, 1], np.array([np.median(rows[:, 2]) for rows in series])
+    if np.ptp(y0) and np.median(abs(y - y0)) < np.ptp(y0) / 4:
+        return 2
+    raise InputError(
+        "its lines could be `FILE x0 k time T` or `FILE x0 y0 kx ky`: "
+        "add umbrella.dimensions=1 or 2"
+    )
+
+
+def _temperature(rest: Floats) -> float | None:
+    if rest.shape[1] < 2:
+        return None
+    if np.ptp(rest[:, 1]):
+        raise InputError("its windows differ in temperature; give their reduced energies as u_kn")
+    return float(rest[0, 1])
+
+
+def _require_near_centres(energies: Energies) -> None:
+    """A sample 500 kT up its own bias is no sample of it."""
+    for state in energies.sampled:
+        if (bias := np.percentile(energies.u_kn[state, energies.columns_of(state)], 90)) > 500:
+            raise InputError(
+                f"samples of {energies.describe([state])} lie {bias:,.0f} kT up its bias. Check "
+                "that x, x0 and k share a unit, and set umbrella.period for an angle."
+            )
+
+
+def _one_period(low: float, high: float, period: float) -> tuple[float, float]:
+    """From 0, if that is how the samples were written; else about 0."""
+    return (
+        (0, period) if high > 0.75 * period and low > -0.25 * period else (-period / 2, period / 2)
+    )
+
+
+def _for_each(name: str, values: list[Any], dimensions: int) -> list[Any]:
+    if len(values) not in (1, dimensions):
+        raise InputError(f"umbrella.{name} has {len(values)} entries for {dimensions} coordinates")
+    return values * (dimensions // len(values))

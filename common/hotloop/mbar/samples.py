@@ -1,0 +1,68 @@
+"""The solver's view of the energies, in shapes that many data sets share, so they compile once."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hotloop.mbar.energies import Energies, Floats
+
+
+class Samples(NamedTuple):
+    """Sampled states only. Padding has a count or a weight of 0."""
+
+    energies: Any  # [block, state, sample], less the first guess and each sample's lowest
+    weights: Any  # [block, sample]: 1, or how often a bootstrap drew the sample
+    counts: Any  # [state]
+    ridge: Any  # [state, state]
+    blocks: Any  # how many are in use: a value, so that it can change without compiling
+
+
+def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Samples:
+    """With offsets taken out, the solver sees only small numbers."""
+    sampled, u_kn = energies.sampled, energies.u_kn
+    states = _round_up(len(sampled), max(2, 2 ** (len(sampled).bit_length() - 4)))
+    kept = None if weights is None else np.flatnonzero(weights)
+    count = u_kn.shape[1] if kept is None else len(kept)
+    width, blocks, room = _blocking(states, count)
+    blocked, blocked_weights = _aligned(room, states, width), _aligned(room, width)
+    blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = blocked_weights[blocks - 1] = 0
+
+    rows = sampled if len(sampled) < len(u_kn) else slice(None)  # a slice does not copy
+    for index, block in enumerate(blocked[:blocks]):
+        part = slice(index * width, (index + 1) * width)
+        u = u_kn[:, part if kept is None else kept[part]][rows]
+        shifted = np.subtract(u, guess[:, None], out=block[: len(u), : u.shape[1]])
+        shifted -= shifted.min(axis=0)
+    blocked_weights.reshape(-1)[:count] = 1 if weights is None else weights[kept]
+
+    counts = np.zeros(states)
+    counts[: len(sampled)] = energies.N_k[sampled]
+    return Samples(blocked, blocked_weights, counts, ridge(counts), np.int32(blocks))
+
+
+def ridge(counts: Floats) -> Floats:
+    """Added to the Hessian, it fixes f's free constant and the padding, and faintly spans a gap."""
+    return np.outer(counts, counts) / counts.sum() + np.diag(1e-13 * counts + (counts == 0))
+
+
+def _blocking(states: int, samples: int) -> tuple[int, int, int]:
+    """Samples in a block, blocks in use, and blocks that there is room for."""
+    # On a CPU a block fits the cache, and spare room is free: its pages are never touched.
+    numbers, least_room = (2**14, 2**25) if jax.default_backend() == "cpu" else (2**22, 2**22)
+    width = max(_round_up(numbers // states, 64), 256)
+    blocks = -(-samples // width)
+    return width, blocks, max(2 ** (blocks - 1).bit_length(), least_room // (states * width))
+
+
+def _aligned(*shape: int) -> Floats:
+    """A CPU device shares memory that starts at a multiple of 64 bytes, and copies any other."""
+    size = math.prod(shape)
+    spare = np.empty(size + 8)
+    start = -spare.ctypes.data % 64 // 8
+    return spare[start : start + size].reshape(shape)
+
+
+def _round_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit

@@ -1,0 +1,167 @@
+"""The MBAR recipe through its command line."""
+
+import csv
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from PIL import Image
+
+from oscillators import autoregressive, wells, write_windows
+from support import ROOT, read_metrics, read_result
+
+
+@pytest.fixture
+def mbar(command):
+    return partial(command, recipe=ROOT / "recipes" / "mbar.py")
+
+
+@pytest.fixture
+def npz(tmp_path):
+    def write(u_kn, N_k, *_, **more):
+        np.savez(tmp_path / "input.npz", u_kn=u_kn, N_k=N_k, **more)
+        return f"input={tmp_path / 'input.npz'}"
+
+    return write
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    monkeypatch.setattr("hotloop.run.output.save_figure", lambda figure, path: None)
+
+
+def read_table(path):
+    with path.open() as file:
+        rows = list(csv.DictReader(file))
+    return {name: [row[name] for row in rows] for name in rows[0]}
+
+
+def numbers(cells):
+    return np.array([float(cell or "nan") for cell in cells])
+
+
+def test_the_default_finds_the_exact_answer_and_keeps_the_contract(mbar, capsys):
+    folder = mbar("bootstrap=100", "units=kJ/mol", "temperature=300")
+    record, printed = read_result(folder), capsys.readouterr()
+    result, kt = record["result"], 2.4943388
+    assert (record["recipe"], record["stopped"], result["converged"]) == ("mbar", "converged", True)
+    assert result["exact_f"] == pytest.approx(np.arange(6) * np.log(1.5) / 2)
+    assert (abs(np.subtract(result["f"], result["exact_f"])) <= 3 * np.array(result["df"])).all()
+    assert result["bootstrap_df"] == pytest.approx(result["df"], rel=0.25)
+    assert result["expectations"][0]["value"] == pytest.approx(np.arange(6) / 2, abs=0.05)
+    assert result["convergence"]["backward"]["value"][-1] == pytest.approx(result["f"][-1])
+    assert result["warnings"] == [] and "warning" not in printed.err
+    assert f"{kt * result['f'][-1]:.4f}" in printed.out and "exact_f" in printed.out
+
+    states, pairs = (
+        read_table(folder / f"{name}.csv") for name in ("free_energies", "differences")
+    )
+    for column in ("f", "df", "bootstrap_df", "exact_f"):
+        assert numbers(states[column]) == pytest.approx(kt * np.array(result[column]))
+    assert numbers(states["bar_step"])[1:] == pytest.approx(kt * np.array(result["bar"]["value"]))
+    assert (len(pairs["f"]), pairs["f"][:5], set(pairs["unit"])) == (
+        30,
+        states["f"][1:],
+        {"kJ/mol"},
+    )
+    for name in ("overlap", "free_energy", "convergence", "curves"):
+        with Image.open(folder / f"{name}.png") as image:
+            assert image.format == "PNG"
+    assert jnp.ones(1).dtype == np.float32
+
+
+def test_every_loop_takes_the_same_iterations_with_either_solver(mbar, npz, no_plots):
+    common, second = [npz(*wells([0, 1, 2], counts=50)), "convergence=0"], {}
+    for solver in ("solver=newton", "solver=adaptive"):
+        loops = ("loop=scan", "loop=manual", "loop=jit", "loop.whole=true")
+        reference, *others = (mbar(*common, solver, loop) for loop in loops)
+        second[solver] = read_metrics(reference)[1]["residual"]
+        for folder in others:
+            assert read_metrics(folder)[1]["residual"] == pytest.approx(second[solver])
+            f = read_result(folder)["result"]["f"]
+            assert f == pytest.approx(read_result(reference)["result"]["f"], abs=1e-11)
+    assert second["solver=newton"] != pytest.approx(second["solver=adaptive"])
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (wells([0, 0.5, 2], [10, 10, 1000]), [], "no overlap between state 2 and states 0, 1"),
+        (wells([0, 1, 2]), ["steps=1"], "no convergence in 1 iterations"),
+    ],
+)
+def test_a_failure_exits_with_no_number(mbar, npz, tmp_path, no_plots, data, options, message):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        mbar(npz(*data), *options, folder=tmp_path / "out")
+    result = read_result(tmp_path / "out")["result"]
+    assert (result["f"], result["converged"]) == (None, False)
+    assert not (tmp_path / "out/free_energies.csv").exists()
+
+
+def test_poor_overlap_warns_against_the_bootstrap(mbar, npz, capsys, no_plots):
+    mbar(npz(*wells([0, 8])), "bootstrap=20", "convergence=0")
+    errors = capsys.readouterr().err
+    assert "warning: there is poor overlap" in errors and "Trust the larger" in errors
+
+
+def test_samples_from_the_wrong_ensemble_show_against_bar(mbar, npz, no_plots):
+    u_kn, N_k, x = wells([0, 0.3, 0.6], counts=2000)
+    u_kn[2] = (x + 0.6) ** 2 / 2
+    (warning,) = read_result(mbar(npz(u_kn, N_k), "convergence=0"))["result"]["warnings"]
+    assert "BAR and MBAR differ" in warning
+
+
+def test_correlated_samples_warn_until_they_are_decorrelated(mbar, npz, no_plots):
+    x = np.concatenate([k + autoregressive(4000, seed=k) for k in range(3)])
+    x[:100] += 30
+    u_kn = (x - np.arange(3)[:, None]) ** 2 / 2
+    data = npz(u_kn, [4000] * 3, A_n=x, u_ln=(x - 0.5) ** 2), "convergence=0"
+    raw = read_result(mbar(*data))["result"]
+    assert any("decorrelate=true" in warning for warning in raw["warnings"])
+
+    folder = mbar(*data, "decorrelate=true")
+    thinned, table = read_result(folder)["result"], read_table(folder / "free_energies.csv")
+    assert thinned["warnings"] == []
+    assert 100 <= int(table["dropped"][0]) < 1000
+    assert numbers(table["inefficiency"]) == pytest.approx([9] * 3, rel=0.4)
+    assert thinned["df"][-1] == pytest.approx(3 * raw["df"][-1], rel=0.3)
+    assert thinned["expectations"][0]["value"] == pytest.approx([0, 1, 2], abs=0.15)
+    assert thinned["perturbed"]["value"] == pytest.approx([np.log(2) / 2], abs=0.1)
+
+
+@pytest.mark.parametrize("centres", [[-1, 0, 1], [(0, 0), (0, 1), (1, 0), (1, 1)]])
+def test_a_profile_across_a_period_is_written_and_drawn(mbar, tmp_path, centres):
+    path = write_windows(tmp_path, centres, 4, shift=lambda x: x % 20)
+    settings = [
+        "units=kT",
+        "period=20",
+        "bins=10",
+        "range=[-5,5]",
+        f"dimensions={np.ndim(centres)}",
+    ]
+    folder = mbar(f"input={path}", "convergence=0", *(f"umbrella.{each}" for each in settings))
+    table = read_table(folder / "profile.csv")
+    assert numbers(table["samples"]).sum() == 400 * len(centres)
+    assert [cell == "" for cell in table["f"]] == [cell == "0" for cell in table["samples"]]
+    x, samples = numbers(table["x"]), numbers(table["samples"])
+    assert np.average(x, weights=samples) == pytest.approx(0.8 * np.mean(centres), abs=0.05)
+    assert np.nanmin(numbers(table["f"])) == 0
+    assert (folder / "profile.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("precision=float32", "float32 is good to 0.01 kT"),
+        ("units=kcal/mol", "needs a temperature"),
+        ("solver=bfgs", "should be 'newton' or 'adaptive'"),
+        ("bootstrap=1", "bootstrap=1: needs 0, or 2"),
+        ("input=nowhere.npz", "input=nowhere.npz does not exist"),
+        ("umbrella.bins=0", "umbrella.bins"),
+    ],
+)
+def test_bad_settings_get_one_message_before_any_work(mbar, tmp_path, override, message):
+    with pytest.raises(SystemExit, match=f"^error: .*{message}"):
+        mbar(override, folder=tmp_path / "out")
+    assert not (tmp_path / "out/metrics.csv").exists()

@@ -1,0 +1,237 @@
+"""Race hotloop's MBAR against pymbar and FastMBAR on real data, and print Markdown tables.
+
+Run it on a quiet machine. It needs the `bench` extra.
+"""
+
+import argparse
+import math
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from tabulate import tabulate
+
+from hotloop.files import shipped_recipes
+from hotloop.loop import Loop
+from hotloop.mbar import solve
+from hotloop.mbar.energies import Energies
+from hotloop.mbar.problem import KEY, TOLERANCE, Problem
+from hotloop.mbar.solvers import SOLVERS, Solver, unevaluated
+from hotloop.measure import race
+from mbar_peers import PROTOCOLS, SETS, Peer, fastmbar, pymbar_with, real_set
+
+REPLICATES, PYMBAR_REPLICATES = 200, 10
+RIGHT_WITHIN = 1e-4  # kT; a peer that misses by more has not solved the problem
+
+
+def ours(u_kn: Any, N_k: Any) -> Any:
+    estimate = solve(u_kn, N_k)
+    return estimate.f, estimate.df
+
+
+def our_bootstrap(u_kn: Any, N_k: Any) -> Any:
+    return solve(u_kn, N_k).bootstrap(REPLICATES)
+
+
+def fastest(peers: Mapping[str, Peer], name: str) -> tuple[str, Peer] | None:
+    """Of those that get the right answer."""
+    data, seconds = real_set(name), {}
+    for label, peer in peers.items():
+        try:
+            right = abs(peer(*data)[0] - ours(*data)[0]).max() < RIGHT_WITHIN
+        except Exception:  # a refusal, of whatever kind
+            right = False
+        if right:
+            seconds[label] = min(race({label: partial(peer, *data)}, 2)[label].rounds_s)
+    best = min(seconds, key=seconds.__getitem__, default=None)
+    return (best, peers[best]) if best else None
+
+
+def best_pymbar(name: str) -> tuple[str, Peer]:
+    backends = {"JAX": True, "NumPy": False}
+    peers = {f"{p}, {b}": pymbar_with(p, jax=jax) for p in PROTOCOLS for b, jax in backends.items()}
+    best = fastest(peers, name)
+    assert best, "no protocol of pymbar solves this set"
+    return best
+
+
+def warm_and_bootstrap(rounds: int) -> None:
+    warm, boot = [], []
+    for name in SETS:
+        data, (protocol, pymbar) = real_set(name), best_pymbar(name)
+        peers = {"ours": ours, "pymbar": pymbar} | dict(
+            filter(None, [fastest({"fast": fastmbar}, name)])
+        )
+        s = median_times({label: partial(peer, *data) for label, peer in peers.items()}, rounds)
+        shape = "{} x {:,}".format(*data[0].shape)
+        fast = s["fast"] / s["ours"] if "fast" in s else None
+        warm.append([name, shape, 1e3 * s["ours"], protocol, s["pymbar"] / s["ours"], fast])
+
+        rivals = {
+            "ours": partial(our_bootstrap, *data),
+            "pymbar": partial(pymbar, *data, PYMBAR_REPLICATES),
+        }
+        b = {who: statistics.median(t.rounds_s) for who, t in race(rivals, 2).items()}
+        theirs = s["pymbar"] + (b["pymbar"] - s["pymbar"]) * REPLICATES / PYMBAR_REPLICATES
+        boot.append([name, b["ours"], theirs, theirs / b["ours"]])
+    headers = ["set", "K x N", "ours ms", "pymbar's fastest", "x pymbar", "x FastMBAR"]
+    show("Warm solve with errors", warm, headers)
+    title = f"{REPLICATES} bootstraps (pymbar's time is scaled up from {PYMBAR_REPLICATES})"
+    show(title, boot, ["set", "ours s", "pymbar s", "x pymbar"])
+
+
+def cold(rounds: int) -> None:
+    """Each call in a new process, after its imports. pymbar runs on JAX, from BAR, by hybr."""
+    for title, slices, repeats in (
+        ("First call", 1, min(rounds, 3)),
+        ("Ten growing slices", 10, 1),
+    ):
+        rows = []
+        for name in SETS:
+            runs = [
+                [in_new_process(first_calls, who, name, slices) for who in ("ours", "BAR, hybr")]
+                for _ in range(repeats)
+            ]
+            (mine, compilations), (theirs, _) = np.median(runs, axis=0)
+            rows.append([name, mine, int(compilations), theirs, theirs / mine])
+        show(f"{title}, cold", rows, ["set", "ours s", "our compilations", "pymbar s", "x pymbar"])
+
+
+def first_calls(who: str, name: str, slices: int) -> tuple[float, int]:
+    warnings.simplefilter("ignore")
+    peer = ours if who == "ours" else pymbar_with(who, jax=True)
+    whole, compiled = Energies.checked(*real_set(name)), []
+    place = np.concatenate([np.arange(count) / max(count, 1) for count in whole.N_k])
+    parts = [whole.keeping(np.flatnonzero(place < (i + 1) / slices)) for i in range(slices)]
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compiled.append(event)
+    )
+    began = time.perf_counter()
+    answers = [peer(part.u_kn, part.N_k)[0] for part in parts]
+    seconds = time.perf_counter() - began
+    compilations = compiled.count("/jax/core/compile/backend_compile_duration")
+    assert abs(answers[-1] - ours(whole.u_kn, whole.N_k)[0]).max() < RIGHT_WITHIN
+    return seconds, compilations
+
+
+def method_and_loop(rounds: int) -> None:
+    """The iterations alone, from data that is already on the device."""
+    rows = []
+    for name in SETS:
+        energies = Energies.checked(*real_set(name))
+        with jax.enable_x64(True):
+            guessed, zeros = Problem(energies), Problem(energies, np.zeros(len(energies.sampled)))
+            rivals = {
+                "whole": iterations(SOLVERS["newton"], guessed, whole=True),
+                **{
+                    m: iterations(SOLVERS["newton"], guessed, mode=m)
+                    for m in ("scan", "jit", "manual")
+                },
+                "adaptive": iterations(SOLVERS["adaptive"], guessed, whole=True),
+                "adaptive from zeros": iterations(SOLVERS["adaptive"], zeros, whole=True),
+            }
+            s = {k: statistics.median(run() for _ in range(rounds)) for k, run in rivals.items()}
+        rows.append([name, *(1e3 * seconds for seconds in s.values())])
+    show("Method and loop: ms to converge (nan: not in 500 iterations)", rows, ["set", *s])
+
+
+def iterations(solver: Solver, problem: Problem, **mode: Any) -> Callable[[], float]:
+    def step(point: Any, samples: Any, key: Any) -> Any:
+        return solver(point, samples), {}
+
+    loop = Loop(step, until=lambda point, report: point.residual < TOLERANCE, **mode)
+
+    samples = jax.device_put(problem.samples)
+
+    def run() -> float:
+        *_, last = loop.run(unevaluated(samples), samples, KEY, steps=500, every=1)
+        return last.timing.run_s if last.step < 500 else np.nan
+
+    return run
+
+
+def memory() -> None:
+    """K = 100 and N = 1,000,000. Each peak is that of a whole process, the matrix included."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "large.npz")
+        in_new_process(write_large, path)
+        call = f"import numpy, hotloop.mbar; hotloop.mbar.solve(**numpy.load({str(path)!r}))"
+        recipe = [str(shipped_recipes()["mbar"]), f"input={path}", "bootstrap=10"]
+        rows = []
+        for name, arguments in (("solve", ["-c", call]), ("recipe, bootstrap=10", recipe)):
+            began, quiet = time.perf_counter(), subprocess.DEVNULL
+            process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=quiet)
+            _, status, usage = os.wait4(process.pid, 0)
+            assert not status, f"{name} failed"
+            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+            rows.append([name, time.perf_counter() - began, peak / 1e9, peak / 8e8])
+    show("Memory at K = 100, N = 1,000,000", rows, ["run", "s", "peak GB", "matrices"])
+
+
+def write_large(path: Path) -> None:
+    centres = np.arange(100)[:, None] / 2
+    x = np.random.default_rng(0).normal(centres, 1, (100, 10_000)).ravel()
+    np.savez(path, u_kn=(x - centres) ** 2 / 2, N_k=np.full(100, 10_000))
+
+
+def median_times(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """A turn lasts half a second: one short call would run amid its rival's spinning threads."""
+    calls = {name: math.ceil(0.5 / times.rounds_s[0]) for name, times in race(rivals, 1).items()}
+    turns = {name: partial(repeat, rival, calls[name]) for name, rival in rivals.items()}
+    return {
+        name: statistics.median(t.rounds_s) / calls[name] for name, t in race(turns, rounds).items()
+    }
+
+
+def repeat(function: Callable[[], Any], times: int) -> None:
+    for _ in range(times):
+        function()
+
+
+def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)
+
+
+def show(title: str, rows: list[list[Any]], headers: list[str]) -> None:
+    means = [
+        statistics.geometric_mean(filter(None, column)) if header.startswith("x ") else ""
+        for header, column in zip(headers, zip(*rows, strict=True), strict=True)
+    ]
+    footer = [["geometric mean", *means[1:]]] * any(means)
+    cells = [
+        [f"{x:,.{2 * (x < 10) + (10 <= x < 100)}f}" if isinstance(x, float) else x for x in row]
+        for row in rows + footer
+    ]
+    table = tabulate(cells, headers, "pipe", disable_numparse=True, missingval="fails")
+    print(f"\n### {title}\n\n{table}", flush=True)
+
+
+def main() -> None:
+    # Memory comes first, as a child's peak starts at its parent's.
+    parts = {"memory": lambda rounds: memory(), "cold": cold, "loop": method_and_loop}
+    parts["warm"] = warm_and_bootstrap
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=7, metavar="N")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    print(f"JAX {jax.__version__}, {os.cpu_count()} cores")
+    for name, part in parts.items():
+        if name in args.only:
+            part(args.rounds)
+
+
+if __name__ == "__main__":
+    main()

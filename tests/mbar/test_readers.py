@@ -232,6 +232,20 @@ def test_springs_are_in_molar_units_at_the_files_temperature(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"range": [50, 60]}, "no sample"),
+        ({"range": [1, 0]}, "low to high"),
+        ({"bins": [5, 5]}, "2 entries"),
+    ],
+)
+def test_bins_that_do_not_fit_the_windows_are_named(tmp_path, settings, message):
+    simulation = read(write_windows(tmp_path, [0, 1], 4, count=5), units="kT")
+    with pytest.raises(InputError, match=message):
+        readers.Umbrella(**settings).edges(simulation)
+
+
 def test_an_angle_wraps(tmp_path):
     plain = read(write_windows(tmp_path, [-1, 0, 1], 4), units="kT")
     path = write_windows(tmp_path, [-1, 0, 1], 4, shift=lambda x: x % 360)

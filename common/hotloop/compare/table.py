@@ -100,6 +100,8 @@ def _notes(record: Record) -> list[str]:
             "busy (trace) is the share of a separate, profiled run in which the device was "
             f"working. Those runs took {min(slowed):.1f} to {max(slowed):.1f} times as long."
         )
+    if slowed and record["device"] != "cpu":
+        notes.append("XLA turns CUDA graphs off under the profiler, so short steps read too idle.")
     if any(row["nvml"] is not None for row in rows):
         notes.append("nvidia-smi is NVML's utilization: the share of time with any kernel running.")
     names = {"busy": "busy (trace)", "nvml": "nvidia-smi"}

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from threading import Event
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -34,10 +34,6 @@ class Driver(Protocol):
 
     def compile(self, state: PyTree, job: Job) -> None: ...
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending: ...
-
-
-def scan_options() -> dict[str, Any]:
-    return {}
 
 
 class ScanDriver:

@@ -12,9 +12,10 @@ from hotloop.mbar.estimate import Estimate, Measured
 from hotloop.mbar.mixture import Mixture
 from hotloop.mbar.overlap import OverlapWarning
 from hotloop.mbar.profile import Profile
-from hotloop.mbar.simulation import Simulation, wrapped
+from hotloop.mbar.simulation import Simulation
 
 DISAGREEMENT = 4  # standard errors
+ENOUGH_REPLICATES = 20  # with fewer, their spread is often halved by chance
 
 
 @dataclass(frozen=True)
@@ -73,37 +74,21 @@ def analyse(
     estimate, bar = Estimate.of(mixture, iterations), neighbour_bar(mixture)
     spread = estimate.bootstrap(replicates, seed).std(axis=0, ddof=1) if replicates else None
     trend = convergence(mixture, parts) if parts else None
-    observables = () if simulation.observables is None else simulation.observables
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", OverlapWarning)
-        perturbed = (
-            None if simulation.perturbed is None else estimate.perturbed(simulation.perturbed)
-        )
-    x = simulation.coordinates
-    return Analysis(
-        simulation,
-        estimate,
-        bar,
-        trend,
-        spread,
-        [estimate.expectation(values) for values in observables],
-        perturbed,
-        None
-        if x is None or edges is None
-        else estimate.profile(into_range(x, edges, simulation.periods), edges),
-        [
-            *estimate.warnings,
-            *(str(warning.message) for warning in caught),
-            *simulation.correlation_warnings(),
-            *_bar_disagrees(mixture, bar),
-            *_bootstrap_is_smaller(mixture, estimate.df, spread),
-        ],
-    )
-
-
-def into_range(x: Floats, edges: list[Floats], periods: tuple[float, ...]) -> Floats:
-    middles = np.array([(axis[0] + axis[-1]) / 2 for axis in edges])
-    return np.where(periods, middles + wrapped(x - middles, periods), x)
+    means, perturbed, profile = [], None, None
+    cautions = [*estimate.warnings, *simulation.correlation_warnings()]
+    cautions += _bar_disagrees(mixture, bar)
+    if spread is not None and replicates >= ENOUGH_REPLICATES:
+        cautions += _bootstrap_is_smaller(mixture, estimate.df, spread)
+    if simulation.observables is not None:
+        means = [estimate.expectation(values) for values in simulation.observables]
+    if simulation.perturbed is not None:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", OverlapWarning)
+            perturbed = estimate.perturbed(simulation.perturbed)
+        cautions += [str(warning.message) for warning in caught]
+    if edges:
+        profile = estimate.profile(simulation.coordinates_near(edges), edges)
+    return Analysis(simulation, estimate, bar, trend, spread, means, perturbed, profile, cautions)
 
 
 def _bar_disagrees(mixture: Mixture, bar: Measured) -> list[str]:
@@ -117,8 +102,8 @@ def _bar_disagrees(mixture: Mixture, bar: Measured) -> list[str]:
     ]
 
 
-def _bootstrap_is_smaller(mixture: Mixture, df: Floats, spread: Floats | None) -> list[str]:
-    if spread is None or not (smaller := spread < df / 2 - 1e-6).any():
+def _bootstrap_is_smaller(mixture: Mixture, df: Floats, spread: Floats) -> list[str]:
+    if not (smaller := spread < df / 2 - 1e-6).any():
         return []
     return [
         "the bootstrap's error is less than half the asymptotic one in "

@@ -11,6 +11,7 @@ from hotloop.inputs import InputError
 from hotloop.mbar.energies import Floats, Integers, column_blocks
 from hotloop.mbar.mixture import Mixture
 from hotloop.mbar.problem import Problem
+from hotloop.mbar.samples import release_copies
 
 MAX_REPLICATES = 100_000
 PRECISION = 1e-7  # kT, far below any error that replicates could show
@@ -30,6 +31,7 @@ Replicates = Annotated[int, Field(ge=0, le=MAX_REPLICATES), AfterValidator(_not_
 def replicate(mixture: Mixture, replicates: int, seed: int) -> Floats:
     if not 2 <= replicates <= MAX_REPLICATES:
         raise InputError(f"a bootstrap needs 2 to {MAX_REPLICATES:,} replicates, not {replicates}")
+    release_copies()  # the weights below are as large as the solver's copy
     u_kn = mixture.energies.u_kn
     f = mixture.free_energies(u_kn)
     weights = mixture.weights(u_kn, f, slice(None))

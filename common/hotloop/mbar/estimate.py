@@ -123,7 +123,7 @@ def _extended(mixture: Mixture, u_ln: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def _require_reached(u_ln: Floats, effective: Floats) -> None:
-    names = [f"{row}" for row in range(len(u_ln))]
+    names = [f"row {row} of u_ln" for row in range(len(u_ln))]
     states = Energies(u_ln, np.zeros(len(u_ln), int), names)
     for caution in overlap.require_reached(states, np.arange(len(u_ln)), effective):
         warnings.warn(caution, overlap.OverlapWarning, stacklevel=3)

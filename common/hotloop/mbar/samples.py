@@ -1,5 +1,6 @@
 """The solver's view of the energies, in shapes that many data sets share, so they compile once."""
 
+import gc
 import math
 from typing import Any, NamedTuple
 
@@ -10,24 +11,30 @@ from hotloop.mbar.energies import Energies, Floats
 
 
 class Samples(NamedTuple):
-    """Sampled states only. Padding has a count or a weight of 0."""
+    """Sampled states only. Padding has a count or a weight of 0.
+
+    What is constant is worked out here, as each operation in the solver adds to its compilation.
+    """
 
     energies: Any  # [block, state, sample], less the first guess and each sample's lowest
-    weights: Any  # [block, sample]: 1, or how often a bootstrap drew the sample
+    root_weights: Any  # [block, sample]: of 1, or of how often a bootstrap drew the sample
     counts: Any  # [state]
+    log_counts: Any
+    inverse_counts: Any
     ridge: Any  # [state, state]
     blocks: Any  # how many are in use: a value, so that it can change without compiling
 
 
 def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Samples:
     """With offsets taken out, the solver sees only small numbers."""
+    release_copies()
     sampled, u_kn = energies.sampled, energies.u_kn
     states = _round_up(len(sampled), max(2, 2 ** (len(sampled).bit_length() - 4)))
     kept = None if weights is None else np.flatnonzero(weights)
     count = u_kn.shape[1] if kept is None else len(kept)
     width, blocks, room = _blocking(states, count)
-    blocked, blocked_weights = _aligned(room, states, width), _aligned(room, width)
-    blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = blocked_weights[blocks - 1] = 0
+    blocked, roots = _aligned(room, states, width), _aligned(room, width)
+    blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = roots[blocks - 1] = 0
 
     rows = sampled if len(sampled) < len(u_kn) else slice(None)  # a slice does not copy
     for index, block in enumerate(blocked[:blocks]):
@@ -35,11 +42,18 @@ def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Sa
         u = u_kn[:, part if kept is None else kept[part]][rows]
         shifted = np.subtract(u, guess[:, None], out=block[: len(u), : u.shape[1]])
         shifted -= shifted.min(axis=0)
-    blocked_weights.reshape(-1)[:count] = 1 if weights is None else weights[kept]
+    roots.reshape(-1)[:count] = 1 if weights is None else np.sqrt(weights[kept])
 
     counts = np.zeros(states)
     counts[: len(sampled)] = energies.N_k[sampled]
-    return Samples(blocked, blocked_weights, counts, ridge(counts), np.int32(blocks))
+    inverse = 1 / np.maximum(counts, 1)
+    logs = np.where(counts, -np.log(inverse), -np.inf)
+    return Samples(blocked, roots, counts, logs, inverse, ridge(counts), np.int32(blocks))
+
+
+def release_copies() -> None:
+    """JAX lets go of a NumPy array that it has shared only when Python next collects garbage."""
+    gc.collect(0)
 
 
 def ridge(counts: Floats) -> Floats:
@@ -49,11 +63,14 @@ def ridge(counts: Floats) -> Floats:
 
 def _blocking(states: int, samples: int) -> tuple[int, int, int]:
     """Samples in a block, blocks in use, and blocks that there is room for."""
-    # On a CPU a block fits the cache, and spare room is free: its pages are never touched.
-    numbers, least_room = (2**14, 2**25) if jax.default_backend() == "cpu" else (2**22, 2**22)
+    # On a CPU a block fits the cache, and spare room is free: its pages are never touched. Below
+    # 32 MiB, glibc also hands the next problem the same pages, which saves a tenth of a solve.
+    on_cpu = jax.default_backend() == "cpu"
+    numbers, sizes = (2**14, [30 * 2**17, 2**26]) if on_cpu else (2**22, [])
     width = max(_round_up(numbers // states, 64), 256)
     blocks = -(-samples // width)
-    return width, blocks, max(2 ** (blocks - 1).bit_length(), least_room // (states * width))
+    rooms = (size // (states * width) for size in sizes)
+    return width, blocks, next((x for x in rooms if x >= blocks), 2 ** (blocks - 1).bit_length())
 
 
 def _aligned(*shape: int) -> Floats:

@@ -62,6 +62,13 @@ class Simulation:
             f"{np.sqrt(found.max()):.1f} times too small: use decorrelate=true."
         ]
 
+    def coordinates_near(self, edges: list[Floats]) -> Floats:
+        """With periodic ones moved by whole periods, to be as near these bins as they can."""
+        assert self.coordinates is not None
+        middles = np.array([(axis[0] + axis[-1]) / 2 for axis in edges])
+        moved = middles + wrapped(self.coordinates - middles, self.periods)
+        return np.where(self.periods, moved, self.coordinates)
+
     def _watched(self, state: int) -> list[Floats]:
         """An umbrella window's coordinates, or else an energy difference."""
         if self.coordinates is None:

@@ -51,8 +51,8 @@ def newton(point: Point, samples: Samples) -> Point:
 
 def adaptive(point: Point, samples: Samples) -> Point:
     """Try a self-consistent step and a Newton step, and keep the one with the smaller gradient."""
-    excess = point.gradient / jnp.maximum(samples.counts, 1)
-    consistent = evaluate(point.f - jnp.maximum(jnp.log1p(excess), -LONGEST_STEP), samples)
+    excess = point.gradient * samples.inverse_counts
+    consistent = evaluate(point.f - jnp.fmax(jnp.log1p(excess), -LONGEST_STEP), samples)
     move = _newton_step(point, samples, damping=0)
     by_newton = evaluate(point.f + move / jnp.maximum(abs(move).max() / LONGEST_STEP, 1), samples)
     better = jnp.linalg.norm(by_newton.gradient) < jnp.linalg.norm(consistent.gradient)
@@ -63,7 +63,7 @@ SOLVERS: dict[SolverName, Solver] = {"newton": newton, "adaptive": adaptive}
 
 
 def evaluate(f: jax.Array, samples: Samples) -> Point:
-    log_factors = (f + jnp.log(samples.counts))[:, None]
+    log_factors = (f + samples.log_counts)[:, None]
     # Each sample's lowest energy is 0, so only an f far from the first guess needs guarding.
     in_range = abs(f).max() < SAFE_EXPONENT
 
@@ -73,12 +73,12 @@ def evaluate(f: jax.Array, samples: Samples) -> Point:
 
         terms = lax.cond(in_range, lambda: jnp.exp(logits()), lambda: _scaled_exp(logits()))
         total = np.ones(len(f)) @ terms  # XLA multiplies faster than it sums columns
-        shares = terms * (jnp.sqrt(samples.weights[i]) / total)
+        shares = terms * (samples.root_weights[i] / total)
         return shared + shares @ shares.T
 
     shared = lax.fori_loop(0, samples.blocks, add_block, jnp.zeros((len(f), len(f))))
     gradient = shared.sum(axis=1) - samples.counts
-    residual = (abs(gradient) / jnp.maximum(samples.counts, 1)).max()
+    residual = (abs(gradient) * samples.inverse_counts).max()
     return Point(f, shared, gradient, residual, stride=jnp.float64(1))
 
 

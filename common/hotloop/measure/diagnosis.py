@@ -12,7 +12,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from hotloop.loop import LoopError
-from hotloop.loop.drivers import scan_options
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.measure.faults import Finding, find_faults
@@ -120,7 +119,7 @@ def _speed(subject: Subject) -> Speed:
         return lax.fori_loop(0, steps, body, (state, rest))
 
     jitted = jax.jit(step, donate_argnames="state")
-    scan = jax.jit(scanned, static_argnames="steps", compiler_options=scan_options())
+    scan = jax.jit(scanned, static_argnames="steps")
     start, on_device = strongly_typed(subject.state), jax.device_put(subject.inputs)
     state = jax.tree.map(jnp.copy, start)
 

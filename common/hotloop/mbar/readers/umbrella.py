@@ -21,6 +21,7 @@ from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 
 MAX_BINS = 1000
 
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _pairs = BeforeValidator(lambda value: np.reshape(value, (-1, 2)).tolist())
 
@@ -48,7 +49,10 @@ class Umbrella(BaseModel):
                 f"umbrella.range must run from low to high, not {np.array(ranges).tolist()}"
             )
         bins = _for_each("bins", self.bins, x.shape[1])
-        return [np.linspace(a, b, count + 1) for (a, b), count in zip(ranges, bins, strict=True)]
+        edges = [np.linspace(a, b, count + 1) for (a, b), count in zip(ranges, bins, strict=True)]
+        if not np.histogramdd(simulation.coordinates_near(edges), 1, ranges)[0].any():
+            raise InputError("no sample lies in umbrella.range")
+        return edges
 
 
 def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> Simulation:
@@ -125,25 +129,15 @@ def _find(name: str, folder: Path) -> Path | None:
 
 
 def _window(line: str, folder: Path) -> tuple[Path | None, list[float]]:
-    found = re.fullmatch(r"(.+?)((?:\s+[-+]?[\d.]+(?:[eE][-+]?\d+)?)+)\s*(?:#.*)?", line[:4096])
-    try:
-        name, values = found[1].strip("\"'"), [float(word) for word in found[2].split()]  # type: ignore[index]
-    except (TypeError, ValueError):
+    found = re.fullmatch(rf"(.+?)((?:\s+{_NUMBER})+)\s*(?:#.*)?", line[:4096])
+    if not found:
         return None, []
-    return _find(name, folder), values
+    return _find(found[1].strip("\"'"), folder), [float(word) for word in found[2].split()]
 
 
 def _read_series(path: Path) -> Floats:
-    def data(lines: Any) -> Any:
-        """Without comments, xvg's settings, and any heading above the first number."""
-        started = False
-        for line in lines:
-            started = started or bool(re.match(r"\s*[-+]?\.?\d", line))
-            if started:
-                yield line
-
-    with open_text(path) as text:
-        lines = list(data(text))
+    with open_text(path) as text:  # from the first number on, past any heading
+        lines = list(itertools.dropwhile(lambda line: not re.match(rf"\s*{_NUMBER}", line), text))
     if not lines:
         raise InputError(f"{path.name} holds no samples")
     try:

@@ -90,7 +90,8 @@ def compare(
             "difference": max(difference(states[mode], other) for other in states.values()),
         }
 
-    strip_s = STRIP_STEPS * survey.step_s
+    timelines = {mode: trace for mode, trace in traces.items() if isinstance(trace, Timeline)}
+    strip_s = min([STRIP_STEPS * survey.step_s, *(each.seconds for each in timelines.values())])
     return {
         "format": FORMAT,
         "recipe": recipe.stem,
@@ -104,7 +105,7 @@ def compare(
         "unavailable": _reasons(busy=traces, nvml=nvml),
         "rows": [row(mode) for mode in modes],
         "strip_s": strip_s,
-        "strips": {m: strip(t, strip_s) for m, t in traces.items() if isinstance(t, Timeline)},
+        "strips": {mode: strip(timeline, strip_s) for mode, timeline in timelines.items()},
     }
 
 

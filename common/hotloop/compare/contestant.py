@@ -66,10 +66,11 @@ class Contestant:
         tracer = Tracer()
         with when_a_run_begins(tracer.start):
             try:
-                self.lap(steps, every)
+                run_s = self.lap(steps, every).run_s
             finally:
                 tracer.stop()
-        return tracer.timeline()
+        traced = tracer.timeline()  # which goes on while the last results are handed out
+        return Timeline.of(traced.spans, min(traced.seconds, run_s))
 
     def nvml_utilization(self, steps: int, every: int) -> float:
         monitor, began = nvml.Nvml(), time.perf_counter()

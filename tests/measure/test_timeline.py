@@ -72,9 +72,15 @@ def test_a_loop_with_known_sleeps_reads_as_it_should(work, sleep_per_work):
             worked.append(time.perf_counter() - began)
             time.sleep(sleep_per_work * worked[-1])
 
-    line = traced(loop)
-    assert line.busy == pytest.approx(sum(worked) / line.seconds, rel=0.25)
-    assert line.busy <= 1 / (1 + sleep_per_work)
+    def one_pass():
+        worked.clear()
+        line = traced(loop)
+        return line.busy, line.busy_s / sum(worked)
+
+    # The median, as a thread that is preempted marks an operation's end some milliseconds late.
+    busy, against_the_clock = np.median([one_pass() for _ in range(3)], axis=0)
+    assert against_the_clock == pytest.approx(1, rel=0.25)
+    assert busy <= 1 / (1 + sleep_per_work)
 
 
 def test_waiting_for_a_callback_is_idle_even_inside_a_scan():

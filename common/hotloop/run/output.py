@@ -89,13 +89,12 @@ class Run:
         """Add a row of the chunk's scalar metrics and report."""
         values = {**chunk.metrics, **chunk.report}
         row = {name: _shortest(value) for name, value in values.items() if np.ndim(value) == 0}
-        writer = csv.DictWriter(
-            self._csv, ["step", *row, *self._meter.columns], lineterminator="\n"
-        )
+        writer = csv.writer(self._csv, lineterminator="\n")
+        columns = [*row, *self._meter.columns]
         row |= self._meter.read(chunk)
         if not self._rows:
-            writer.writeheader()
-        writer.writerow({"step": chunk.step, **row})
+            writer.writerow(["step", *columns])
+        writer.writerow([chunk.step, *(row.get(name, "") for name in columns)])
         self._csv.flush()
         self._rows.append({"step": chunk.step, **row})
         self._last = chunk

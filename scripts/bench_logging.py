@@ -16,7 +16,6 @@ import numpy as np
 
 from hotloop.compare.workload import Workload, take_over
 from hotloop.files import shipped_recipes
-from hotloop.loop import Loop
 from hotloop.measure import race
 from hotloop.run import Run
 from hotloop.run.loggers import Console
@@ -35,7 +34,7 @@ def terminal() -> Iterator[TextIO]:
 
 
 def measure(work: Workload, rounds: int) -> NoReturn:
-    loop = Loop(work.step, work.sample, report=work.report, until=work.until)
+    loop = work.loop()
     chunks = partial(loop.run, work.state, work.data, work.key, steps=work.steps, every=work.every)
     job, run_s = current_job.get(), {"silent": list[float](), "logged": list[float]()}
 

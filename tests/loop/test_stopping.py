@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hotloop.loop import Loop, NonFiniteError, Status
+from hotloop.loop import Loop, LoopError, NonFiniteError, Status
 from support import KEY, POINTS, assert_close, chunked_modes, every_mode, four_points, noisy_descent
 
 
@@ -32,6 +32,34 @@ def test_until_stops_at_the_next_chunk_boundary(mode, steps):
         (12, Status.CONVERGED),
     ]
     assert chunks[-1].state == 88
+
+
+@every_mode
+def test_review_changes_the_state_between_report_and_until(mode):
+    loop = Loop(
+        count_down,
+        report=lambda x, data: {"left": x},
+        review=lambda x, report: report["left"] / 2,
+        until=lambda x, report: x < 10,
+        **mode,
+    )
+    chunks = list(loop.run(100.0, None, KEY, steps=100, every=4))
+    assert [chunk.report["left"] for chunk in chunks] == [96, 44, 18]
+    assert (chunks[-1].state, chunks[-1].status) == (9, Status.CONVERGED)
+
+
+@every_mode
+def test_a_bad_step_is_replayed_with_the_reviews_that_it_had(mode):
+    loop = Loop(count_down, review=lambda x, report: x / 2, **mode)
+    with pytest.raises(NonFiniteError) as failure:
+        list(loop.run(6.0, None, KEY, steps=100, every=4))
+    assert (failure.value.step, failure.value.state) == (6, -1)
+
+
+def test_review_must_keep_the_states_types():
+    loop = Loop(count_down, review=lambda x, report: x[None])
+    with pytest.raises(LoopError, match="review changes the shape of state"):
+        list(loop.run(6.0, None, KEY, steps=1, every=1))
 
 
 def test_each_member_of_a_vmapped_solve_has_its_own_status():

@@ -100,10 +100,9 @@ class Contestant:
 def _loop_for(mode: str, work: Workload) -> Loop | HostFedLoop:
     if mode == "jit_host":
         return HostFedLoop(work)
-    settings: dict[str, Any] = {"mode": mode}
     if mode in ("scan", "whole"):
-        settings = {"whole": mode == "whole", "unroll": work.unroll}
-    return Loop(work.step, work.sample, report=work.report, until=work.until, **settings)
+        return work.loop(whole=mode == "whole", unroll=work.unroll)
+    return work.loop(mode=mode)
 
 
 def _last(loop: Loop | HostFedLoop, work: Workload, steps: int, every: int) -> Chunk:

@@ -29,6 +29,7 @@ class HostFedLoop:
         self._batches = _first_batches(program, work)
         self._step = jax.jit(replace(program, sample=None).take_step, donate_argnames="state")
         self._report = jax.jit(work.report or _nothing)
+        self._review = jax.jit(work.review) if work.review else lambda state, report: state
         self._until = jax.jit(work.until or _never)
 
     def run(
@@ -39,7 +40,8 @@ class HostFedLoop:
         state, keys = jax.tree.map(jnp.copy, strongly_typed(state)), jax.random.split(key)
         with clock.compiling():
             self._step.lower(state, batches[0], keys, np.int32(0)).compile()
-            jax.block_until_ready(self._until(state, self._report(state, data)))
+            report = self._report(state, data)
+            jax.block_until_ready(self._until(self._review(state, report), report))
             jax.monitoring.record_event(RUN_BEGINS)
 
         status = Status.STEPS
@@ -49,6 +51,7 @@ class HostFedLoop:
                 state, metrics = self._step(state, batch, keys, np.int32(number))
                 _read(metrics, state)
             report = self._report(state, data)
+            state = self._review(state, report)
             if self._until(state, report):
                 status = Status.CONVERGED
                 break

@@ -12,7 +12,7 @@ import jax
 
 from hotloop.inputs import InputError
 from hotloop.loop import Loop
-from hotloop.loop.program import Report, Sample, Step, Until
+from hotloop.loop.program import Report, Review, Sample, Step, Until
 from hotloop.loop.results import PyTree
 
 
@@ -23,6 +23,7 @@ class Workload:
     report: Report | None
     until: Until | None
     unroll: int
+    review: Review | None
     state: PyTree
     data: PyTree
     key: jax.Array
@@ -30,7 +31,17 @@ class Workload:
     every: int
 
     def steps_only(self) -> Self:
-        return replace(self, report=None, until=None)
+        return replace(self, report=None, review=None, until=None)
+
+    def loop(self, **settings: Any) -> Loop:
+        return Loop(
+            self.step,
+            self.sample,
+            report=self.report,
+            review=self.review,
+            until=self.until,
+            **settings,
+        )
 
 
 def take_over(recipe: Path, arguments: list[str], use: Callable[[Workload], NoReturn]) -> NoReturn:

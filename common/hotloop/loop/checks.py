@@ -71,9 +71,12 @@ def check_program(
     if type(returned) is not tuple or len(returned) != 2:
         raise LoopError("step must return a pair: (state, metrics). Use {} for no metrics.")
     new_state, metrics = returned
-    _require_same_types(state, new_state)
+    _require_same_types("step", state, new_state)
 
     report = _trace_and_warn("report", program.report, state, data).out_info
+    if program.review:
+        reviewed = _trace_and_warn("review", program.review, state, report).out_info
+        _require_same_types("review", state, reviewed)
     verdict = _trace_and_warn("until", program.until, state, report).out_info
     if getattr(verdict, "shape", None) != () or verdict.dtype != bool:
         raise LoopError("until must return one boolean. Reduce an array with .all() or .any().")
@@ -143,7 +146,7 @@ def _warn_of_constant_batch(jaxpr: Any) -> None:
         )
 
 
-def _require_same_types(state: PyTree, returned: PyTree) -> None:
+def _require_same_types(name: str, state: PyTree, returned: PyTree) -> None:
     before, after = named_leaves("state", state), named_leaves("state", returned)
     old_tree: object = jax.tree.structure(state)
     if old_tree != (new_tree := jax.tree.structure(returned)):
@@ -151,19 +154,19 @@ def _require_same_types(state: PyTree, returned: PyTree) -> None:
         changes += [f"{place} disappears" for place in before if place not in after]
         change = ", ".join(changes[:4]) or (f"{old_tree} becomes {new_tree}")
         raise LoopError(
-            f"step changes the structure of the state: {change}. Give every slot an array from "
+            f"{name} changes the structure of the state: {change}. Give every slot an array from "
             "the start (zeros, not None), and return whatever is only reported as metrics."
         )
     for place, old in before.items():
         new = after[place]
         if old.shape != new.shape:
             raise LoopError(
-                f"step changes the shape of {place} from {old.shape} to {new.shape}. Start it at "
+                f"{name} changes the shape of {place} from {old.shape} to {new.shape}. Start it at "
                 "its final shape and update it with .at[].set(), or remove a stray broadcast."
             )
         if old.dtype != new.dtype:
             raise LoopError(
-                f"step changes the dtype of {place} from {old.dtype} to {new.dtype}. Start it as "
+                f"{name} changes the dtype of {place} from {old.dtype} to {new.dtype}. Start it as "
                 f"{new.dtype}, or cast the new value back with .astype('{old.dtype}')."
             )
 

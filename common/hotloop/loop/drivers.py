@@ -98,7 +98,7 @@ class JitDriver:
                 if self._interrupted.is_set():
                     break
                 carry = self._advance(carry, job.data, keys)
-            return carry.state, self._summarize(carry, job.data, np.int32(job.schedule.steps))
+            return self._summarize(carry, job.data, np.int32(job.schedule.steps))
 
         return complete
 

@@ -16,7 +16,7 @@ from .checks import check_program, require_arrays
 from .clock import RUN_BEGINS, Clock
 from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver
 from .errors import LoopError, NonFiniteError, require_count
-from .program import Program, Report, Sample, Step, Until, strongly_typed
+from .program import Program, Report, Review, Sample, Step, Until, strongly_typed
 from .replay import explain_non_finite
 from .results import Chunk, PyTree, Solution, Status
 from .schedule import Schedule
@@ -30,6 +30,7 @@ class Loop:
         sample: `(data, key, step_number) -> batch`, with one key for the whole run.
             Without it, every step gets all of `data`.
         report: `(state, data) -> report`, once a chunk.
+        review: `(state, report) -> state`, once a chunk: to keep the best parameters, say.
         until: `(state, report) -> bool`, once a chunk. True ends the run.
         mode: "manual" runs the step op by op, "jit" compiles a step, "scan" a chunk.
         whole: with "scan", compile the whole run. Its chunks all arrive when it ends.
@@ -42,6 +43,7 @@ class Loop:
         sample: Sample | None = None,
         *,
         report: Report | None = None,
+        review: Review | None = None,
         until: Until | None = None,
         mode: Literal["manual", "jit", "scan"] = "scan",
         whole: bool = False,
@@ -53,7 +55,7 @@ class Loop:
         if mode != "scan" and (whole or unroll > 1):
             raise LoopError(f"{'whole' if whole else 'unroll'} needs the scan mode, not {mode}")
         self._whole = whole
-        self._parts = step, sample, report, until, unroll  # for a comparison to build its own loops
+        self._parts = step, sample, report, until, unroll, review  # for a comparison's own loops
         self._plain_step = step
         self._interrupted = threading.Event()
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
@@ -63,6 +65,7 @@ class Loop:
             jax.jit(report or (lambda state, data: {})),
             jax.jit(until or (lambda state, report: False)),
             unroll,
+            jax.jit(review) if review else None,
         )
         self._solve = jax.jit(self._program.whole, static_argnames="schedule")
         self._driver: Driver
@@ -201,6 +204,11 @@ class Loop:
     ) -> NonFiniteError:
         """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
         for first, length in Schedule(bad_step, job.schedule.every, start):
-            state, _ = self._driver.launch(state, job, first, length)()
+            driver = self._driver
+            if (
+                self._program.review and (first + length) % job.schedule.every
+            ):  # no chunk ended here
+                driver = JitDriver(replace(self._program, review=None), self._interrupted)
+            state, _ = driver.launch(state, job, first, length)()
         eager = replace(self._program, step=self._plain_step)
         return explain_non_finite(eager, state, job, bad_step, chunk)

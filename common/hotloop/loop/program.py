@@ -20,6 +20,7 @@ from .schedule import Schedule
 Step = Callable[[Any, Any, jax.Array], tuple[Any, Any]]
 Sample = Callable[[Any, jax.Array, jax.Array], Any]
 Report = Callable[[Any, Any], Any]
+Review = Callable[[Any, Any], Any]
 Until = Callable[[Any, Any], ArrayLike]
 
 
@@ -52,6 +53,7 @@ class Program:
     report: Report
     until: Until
     unroll: int
+    review: Review | None = None
 
     def begin(
         self, state: PyTree, data: PyTree, key: jax.Array, start: ArrayLike, rows: int
@@ -79,10 +81,12 @@ class Program:
         state, metrics = self.take_step(state, data, keys, tally.start + tally.taken)
         return Carry(state, _record(tally, metrics))
 
-    def summarize(self, carry: Carry, data: PyTree, steps: ArrayLike) -> Summary:
+    def summarize(self, carry: Carry, data: PyTree, steps: ArrayLike) -> tuple[PyTree, Summary]:
         state, (start, taken, per_step) = carry
         step = start + taken
         report = self.report(state, data)
+        if self.review:
+            state = strongly_typed(self.review(state, report))
 
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))
@@ -97,7 +101,7 @@ class Program:
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
         means = jax.tree.map(partial(_mean, taken), per_step)
-        return Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
+        return state, Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
 
     def chunk(
         self,
@@ -114,7 +118,7 @@ class Program:
         carry = lax.fori_loop(
             0, length, lambda _, carry: self.advance(carry, data, keys), carry, unroll=self.unroll
         )
-        return carry.state, self.summarize(carry, data, steps)
+        return self.summarize(carry, data, steps)
 
     def whole(self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule) -> Solution:
         """Scans inside a while loop: a GPU consults the host once a chunk, not once a step."""
@@ -149,7 +153,9 @@ class Program:
             filler = jnp.nan if jnp.issubdtype(row.dtype, jnp.inexact) else 0
             return jnp.full((schedule.chunks, *row.shape), filler, row.dtype)
 
-        row = jax.eval_shape(lambda: self.summarize(self.begin(state, data, key, 0, 1)[0], data, 0))
+        _, row = jax.eval_shape(
+            lambda: self.summarize(self.begin(state, data, key, 0, 1)[0], data, 0)
+        )
         return Solution(
             state,
             step=jnp.int32(schedule.start),

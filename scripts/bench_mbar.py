@@ -4,12 +4,8 @@ Run it on a quiet machine. It needs the `bench` extra.
 """
 
 import argparse
-import math
-import multiprocessing
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -20,8 +16,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from tabulate import tabulate
 
+from harness import in_new_process, median_times, seconds_and_peak_bytes, show
 from hotloop.files import shipped_recipes
 from hotloop.loop import Loop
 from hotloop.mbar import solve
@@ -170,12 +166,8 @@ def memory() -> None:
         recipe = [str(shipped_recipes()["mbar"]), f"input={path}", "bootstrap=10"]
         rows = []
         for name, arguments in (("solve", ["-c", call]), ("recipe, bootstrap=10", recipe)):
-            began, quiet = time.perf_counter(), subprocess.DEVNULL
-            process = subprocess.Popen([sys.executable, *arguments], cwd=folder, stdout=quiet)
-            _, status, usage = os.wait4(process.pid, 0)
-            assert not status, f"{name} failed"
-            peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
-            rows.append([name, time.perf_counter() - began, peak / 1e9, peak / 8e8])
+            seconds, peak = seconds_and_peak_bytes(arguments, folder)
+            rows.append([name, seconds, peak / 1e9, peak / 8e8])
     show("Memory at K = 100, N = 1,000,000", rows, ["run", "s", "peak GB", "matrices"])
 
 
@@ -183,39 +175,6 @@ def write_large(path: Path) -> None:
     centres = np.arange(100)[:, None] / 2
     x = np.random.default_rng(0).normal(centres, 1, (100, 10_000)).ravel()
     np.savez(path, u_kn=(x - centres) ** 2 / 2, N_k=np.full(100, 10_000))
-
-
-def median_times(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """A turn lasts half a second: one short call would run amid its rival's spinning threads."""
-    calls = {name: math.ceil(0.5 / times.rounds_s[0]) for name, times in race(rivals, 1).items()}
-    turns = {name: partial(repeat, rival, calls[name]) for name, rival in rivals.items()}
-    return {
-        name: statistics.median(t.rounds_s) / calls[name] for name, t in race(turns, rounds).items()
-    }
-
-
-def repeat(function: Callable[[], Any], times: int) -> None:
-    for _ in range(times):
-        function()
-
-
-def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
-
-
-def show(title: str, rows: list[list[Any]], headers: list[str]) -> None:
-    means = [
-        statistics.geometric_mean(filter(None, column)) if header.startswith("x ") else ""
-        for header, column in zip(headers, zip(*rows, strict=True), strict=True)
-    ]
-    footer = [["geometric mean", *means[1:]]] * any(means)
-    cells = [
-        [f"{x:,.{2 * (x < 10) + (10 <= x < 100)}f}" if isinstance(x, float) else x for x in row]
-        for row in rows + footer
-    ]
-    table = tabulate(cells, headers, "pipe", disable_numparse=True, missingval="fails")
-    print(f"\n### {title}\n\n{table}", flush=True)
 
 
 def main() -> None:

@@ -205,9 +205,8 @@ class Loop:
         """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
         for first, length in Schedule(bad_step, job.schedule.every, start):
             driver = self._driver
-            if (
-                self._program.review and (first + length) % job.schedule.every
-            ):  # no chunk ended here
+            mid_chunk = (first + length) % job.schedule.every
+            if mid_chunk and self._program.review:
                 driver = JitDriver(replace(self._program, review=None), self._interrupted)
             state, _ = driver.launch(state, job, first, length)()
         eager = replace(self._program, step=self._plain_step)

@@ -1,16 +1,13 @@
 """Energies that are arrays already: an .npz file, and the built-in example."""
 
-import math
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
-from numpy.lib import format as npy
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import MAX_ENERGIES, MAX_STATES, Energies, Floats, as_floats
 from hotloop.mbar.simulation import Simulation
+from hotloop.reading import Archive, match_name, open_npz
 
 
 def oscillators(seed: int, temperature: float | None) -> Simulation:
@@ -25,16 +22,11 @@ def oscillators(seed: int, temperature: float | None) -> Simulation:
 
 
 def read_npz(path: Path, temperature: float | None) -> Simulation:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            u_kn, N_k, A_n, u_ln = (_load(archive, name) for name in ("u_kn", "N_k", "A_n", "u_ln"))
-            if u_kn is None or N_k is None:
-                held = ", ".join(name.removesuffix(".npy") for name in archive.namelist()[:20])
-                raise InputError(f"it needs arrays named u_kn and N_k, but holds {held or 'none'}")
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
-        raise InputError(f"it is not a readable .npz file ({error})") from error
+    with open_npz(path, MAX_ENERGIES) as archive:
+        u_kn, N_k, A_n, u_ln = (_load(archive, name) for name in ("u_kn", "N_k", "A_n", "u_ln"))
+        if u_kn is None or N_k is None:
+            held = ", ".join(archive.names[:20])
+            raise InputError(f"it needs arrays named u_kn and N_k, but holds {held or 'none'}")
 
     energies = Energies.checked(u_kn, N_k)
     samples = energies.u_kn.shape[1]
@@ -43,20 +35,9 @@ def read_npz(path: Path, temperature: float | None) -> Simulation:
     )
 
 
-def _load(archive: zipfile.ZipFile, name: str) -> Floats | None:
-    """By its name in any letter case. The header is checked before any memory is taken."""
-    members = [member for member in archive.namelist() if member.lower() == f"{name.lower()}.npy"]
-    if not members:
-        return None
-    with archive.open(f"{name}.npy" if f"{name}.npy" in members else members[0]) as file:
-        first = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-        if dtype.kind not in "biuf":
-            raise InputError(f"{name} must hold real numbers, not {dtype}")
-        if math.prod(shape) > MAX_ENERGIES:
-            raise InputError(f"{name} has shape {shape}; the limit is {MAX_ENERGIES:,} numbers")
-        file.seek(0)
-        return as_floats(name, npy.read_array(file, allow_pickle=False))
+def _load(archive: Archive, name: str) -> Floats | None:
+    found = match_name(name, archive.names)
+    return as_floats(name, archive.read(found)) if found else None
 
 
 def _rows(name: str, values: Floats | None, samples: int) -> Floats | None:

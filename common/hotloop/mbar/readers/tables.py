@@ -1,7 +1,5 @@
 """alchemlyb's u_nk tables: a row for each sample, and a column for each state."""
 
-import csv
-import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,11 +12,10 @@ from pyarrow import parquet
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats, Integers, require_size
-from hotloop.mbar.readers.text import open_text
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
+from hotloop.reading import HEADER_WITHIN, first_lines, open_text, read_rows, split_cells
 
-HEADER_WITHIN = 50  # lines
 SAME_LAMBDA = 5.1e-5  # engines print four decimals, but not always in both places
 _LAYOUT = (
     "a u_nk table has columns for time, each lambda, and each state, named as 0.25 or (0, 0.25)"
@@ -42,30 +39,7 @@ def read_parquet(path: Path, temperature: float | None) -> Simulation:
 def read_csv(path: Path, temperature: float | None) -> Simulation:
     """In kT. The header is the first line that names states, whatever stands above it."""
     with open_text(path) as file:
-        header, separator = _find_header(file)
-        body = file.tell()
-        while (line := file.readline()) and not line.strip(separator + " \r\n"):
-            body = file.tell()  # pandas would take an empty row's width for the table's
-        file.seek(body)
-        decimal = "," if separator != "," and re.search(r"\d,\d", file.read(4096)) else "."
-        file.seek(body)
-        try:
-            frame = pd.read_csv(
-                file,
-                sep=separator,
-                decimal=decimal,
-                header=None,
-                comment="#",
-                skipinitialspace=True,
-                low_memory=False,
-            )
-        except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-            raise InputError(f"the rows below its header cannot be read: {error}") from error
-    if frame.iloc[:, len(header) :].notna().any(axis=None) or frame.shape[1] < len(header):
-        raise InputError(
-            f"its header has {len(header)} columns, but its rows have {frame.shape[1]}"
-        )
-    frame = frame.iloc[:, : len(header)].dropna(how="all").set_axis(header, axis=1)
+        frame = read_rows(file, *_find_header(file))
     return Simulation(from_u_nk(frame, 1.0), temperature)
 
 
@@ -95,14 +69,9 @@ def from_u_nk(frame: pd.DataFrame, kt: float) -> Energies:
 
 
 def _find_header(file: Any) -> tuple[list[str], str]:
-    for line in itertools.islice(iter(lambda: file.readline(2**20), ""), HEADER_WITHIN):
+    for line in first_lines(file):
         for separator in ";\t|,":
-            try:
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            except csv.Error:
-                continue
-            while cells and not cells[-1].strip():
-                cells.pop()
+            cells = split_cells(line, separator)
             if sum(map(bool, map(_lambdas, cells))) > 1 and re.search("(?i)lambda|λ", line):
                 return cells, separator
     raise InputError(f"no header in its first {HEADER_WITHIN} lines; {_LAYOUT}")

@@ -15,9 +15,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
 from hotloop.inputs import InputError, NonNegative
 from hotloop.mbar.energies import MAX_STATES, Energies, Floats, require_size
-from hotloop.mbar.readers.text import open_text
 from hotloop.mbar.simulation import Simulation, wrapped
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
+from hotloop.reading import open_text
 
 MAX_BINS = 1000
 

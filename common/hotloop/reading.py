@@ -1,0 +1,121 @@
+"""Text, tables and .npz archives, however they were saved."""
+
+import codecs
+import csv
+import itertools
+import math
+import re
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from hotloop.inputs import InputError
+
+MAX_TEXT_BYTES = 16 * 2**30
+HEADER_WITHIN = 50  # lines
+
+
+def open_text(path: Path) -> TextIO:
+    """Only numbers and ASCII names are needed, so an 8-bit encoding need not be known."""
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(f"{path.name} is over the limit of {MAX_TEXT_BYTES // 2**30} GiB")
+    with path.open("rb") as file:
+        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+
+
+def first_lines(file: TextIO) -> Iterator[str]:
+    """Those that could be a header. Unlike iterating over the file, this lets `tell` work."""
+    return itertools.islice(iter(lambda: file.readline(2**20), ""), HEADER_WITHIN)
+
+
+def split_cells(line: str, separator: str) -> list[str]:
+    """Without empty cells at the end. A space as the separator stands for any run of blanks."""
+    if separator == " ":
+        line = " ".join(line.split())
+    try:
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    except csv.Error:
+        return []
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
+
+
+def read_rows(file: TextIO, header: list[str], separator: str) -> Any:
+    """The rest of the file as a data frame, without its empty rows and comments."""
+    import pandas as pd  # slow to load, and not every caller reads a table
+
+    body = file.tell()
+    while (line := file.readline()) and not line.strip(separator + " \r\n"):
+        body = file.tell()  # pandas would take an empty row's width for the table's
+    file.seek(body)
+    decimal = "," if separator != "," and re.search(r"\d,\d", file.read(4096)) else "."
+    file.seek(body)
+    try:
+        frame = pd.read_csv(
+            file,
+            sep=r"\s+" if separator == " " else separator,
+            decimal=decimal,
+            header=None,
+            comment="#",
+            skipinitialspace=True,
+            low_memory=False,
+            float_precision="round_trip",
+        )
+    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        raise InputError(f"the rows below its header cannot be read: {error}") from error
+    if frame.iloc[:, len(header) :].notna().any(axis=None) or frame.shape[1] < len(header):
+        raise InputError(
+            f"its header has {len(header)} columns, but its rows have {frame.shape[1]}"
+        )
+    return frame.iloc[:, : len(header)].dropna(how="all").set_axis(header, axis=1)
+
+
+def match_name(wanted: str, names: Iterable[str]) -> str | None:
+    """The name itself, or else the only one that differs from it in letter case alone."""
+    similar = [name for name in names if name.lower() == wanted.lower()]
+    return wanted if wanted in similar else similar[0] if len(similar) == 1 else None
+
+
+class Archive:
+    """The arrays of an .npz file. Each header is checked before any memory is taken."""
+
+    def __init__(self, file: zipfile.ZipFile, limit: int) -> None:
+        self._file, self._limit = file, limit
+        self.names = [name[:-4] for name in file.namelist() if name.endswith(".npy")]
+
+    def header(self, name: str) -> tuple[tuple[int, ...], Any]:
+        """Shape and dtype."""
+        with self._file.open(f"{name}.npy") as file:
+            first = npy.read_magic(file) == (1, 0)
+            read = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
+            shape, _, dtype = read(file)
+        return shape, dtype
+
+    def read(self, name: str, *, text: bool = False) -> NDArray[Any]:
+        shape, dtype = self.header(name)
+        if dtype.kind not in "biuf" + "SU" * text:
+            raise InputError(f"{name} must hold real numbers{' or text' * text}, not {dtype}")
+        if math.prod(shape) * max(dtype.itemsize // 8, 1) > self._limit:
+            raise InputError(f"{name} has shape {shape}; the limit is {self._limit:,} numbers")
+        with self._file.open(f"{name}.npy") as file:
+            return npy.read_array(file, allow_pickle=False)
+
+
+@contextmanager
+def open_npz(path: Path, limit: int) -> Iterator[Archive]:
+    """`limit` is on the size of each array."""
+    try:
+        with zipfile.ZipFile(path) as file:
+            yield Archive(file, limit)
+    except InputError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        raise InputError(f"it is not a readable .npz file ({error})") from error

@@ -1,0 +1,36 @@
+"""One piece of mathematics, for NumPy and for JAX.
+
+A saved flow answers NumPy arrays in NumPy: in float64, and with nothing to compile.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.special
+from jax import lax
+
+Array = Any  # of NumPy or of JAX
+Floats = np.ndarray[Any, np.dtype[np.float64]]
+Integers = np.ndarray[Any, np.dtype[np.intp]]
+T = TypeVar("T")
+
+
+def namespace(x: Array) -> Any:
+    return jnp if isinstance(x, jax.Array) else np
+
+
+def special(x: Array) -> Any:
+    return jax.scipy.special if isinstance(x, jax.Array) else scipy.special
+
+
+def fold(function: Callable[[T, Any], T], carry: T, stacked: Any, *, reverse: bool = False) -> T:
+    """`carry = function(carry, row)` for each row of `stacked`. JAX compiles `function` once."""
+    if isinstance(jax.tree.leaves(carry)[0], jax.Array):
+        return lax.scan(lambda c, row: (function(c, row), None), carry, stacked, reverse=reverse)[0]
+    leaves, structure = jax.tree.flatten(stacked)
+    for row in list(zip(*leaves, strict=True))[:: -1 if reverse else 1]:
+        carry = function(carry, structure.unflatten(row))
+    return carry

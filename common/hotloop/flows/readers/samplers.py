@@ -1,0 +1,136 @@
+"""The outputs of MCMC and nested samplers, which anesthetic reads."""
+
+import re
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from hotloop.flows.readers.declared import add_declarations
+from hotloop.flows.readers.table import Table
+from hotloop.inputs import InputError
+from hotloop.reading import first_lines, open_text, split_cells
+
+_NESTED = (  # PolyChord's, then MultiNest's
+    *("_dead-birth.txt", "_phys_live-birth.txt"),
+    *("dead-birth.txt", "phys_live-birth.txt", "ev.dat", "phys_live.points"),
+)
+_BESIDE = ".paramnames", ".ranges", ".updated.yaml", ".input.yaml", ".stats", "stats.dat"
+_CHAIN = re.compile(r"(?:[._](\d+))?\.txt")
+
+
+def find_root(path: Path) -> tuple[Path, Path | None] | None:
+    """The root that `path` is, holds or belongs to; and the one chain file that it names, if so."""
+    if path.is_dir():
+        roots = {
+            found[0] for file in path.iterdir() if file.is_file() and (found := find_root(file))
+        }
+        if len(roots) != 1:
+            held = ", ".join(sorted(root.name for root in roots)) or "no sampler's chains"
+            raise InputError(f"name a file or a root in this folder, which holds {held}")
+        return roots.pop(), None
+    if not path.exists():
+        return (path, None) if _has(path, *_NESTED) or _chain_files(path) else None
+    for suffix in (*_NESTED, *_BESIDE):
+        if path.name.endswith(suffix):
+            root = path.parent / path.name.removesuffix(suffix)
+            return (root, None) if _has(root, *_NESTED) or _chain_files(root) else None
+    if path.suffix == ".txt":
+        for root in (path.parent / path.stem, path.parent / re.sub(r"[._]\d+$", "", path.stem)):
+            if _has(root, *_NESTED):
+                return root, None
+            if _has(root, ".paramnames") or (root.name != path.stem and _is_cobaya(path)):
+                return root, path
+    return None
+
+
+def read_root(root: Path, only: Path | None) -> Table:
+    import anesthetic  # slow to load
+
+    nested, chains = _has(root, *_NESTED), _chain_files(root)
+    others = len(chains) - 1 if only else 0
+    chains = {number: file for number, file in chains.items() if only in (None, file)}
+    # anesthetic reads from a folder of our own. There it sees only the chains that were asked for,
+    # and no YAML file, which it would open with a loader that runs code.
+    with tempfile.TemporaryDirectory() as folder:
+        staged = {suffix: Path(f"{root}{suffix}") for suffix in (*_NESTED, ".paramnames")}
+        if not nested:
+            staged |= {f".{i}.txt": file for i, file in enumerate(chains.values(), start=1)}
+        for suffix, file in staged.items():
+            if file.is_file():
+                _stage(file, Path(folder, f"run{suffix}"))
+        table = _table(anesthetic.read_chains, f"{folder}/run")
+
+    if not nested:
+        table.columns["chain"] = np.array([0, *chains])[table.columns["chain"].astype(int)]
+    if others:
+        table.notes.append(f"This is one chain of {others + 1}; input={root} reads them all.")
+    add_declarations(table, root)
+    return table
+
+
+def is_anesthetic_csv(path: Path) -> bool:
+    with open_text(path) as file:
+        heading = [split_cells(line, ",") for line in first_lines(file)][1:3]
+    return ["", "weights"] in heading
+
+
+def read_anesthetic_csv(path: Path) -> Table:
+    import anesthetic
+
+    with tempfile.TemporaryDirectory() as folder:
+        _stage(path, Path(folder, "run.csv"))
+        return _table(anesthetic.read_csv, f"{folder}/run.csv")
+
+
+def _table(read: Any, path: str) -> Table:
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            samples = read(path)
+            log_evidence = float(samples.logZ()) if "nlive" in samples else np.nan
+            weights = np.asarray(samples.get_weights(), float)
+    except (ValueError, IndexError, KeyError, TypeError, OSError) as error:
+        reason = str(error).splitlines()[-1].replace(path, "ROOT").partition("; use `usecols`")[0]
+        raise InputError(
+            f"anesthetic cannot read it: {reason}. Is a line cut short, or a name missing?"
+        ) from error
+    names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns.get_level_values(0)]
+    columns = {name: samples.iloc[:, i].to_numpy() for i, name in enumerate(names)}
+    return Table(
+        columns,
+        weights,
+        markov="nlive" not in columns and bool((weights == weights.round()).all()),
+        log_evidence=log_evidence if np.isfinite(log_evidence) else None,
+    )
+
+
+def _stage(source: Path, target: Path) -> None:
+    """Link to the file; or copy it, if it has a BOM or blank lines that anesthetic trips over."""
+    with open_text(source) as file, source.open("rb") as raw:
+        if target.suffix == ".paramnames":
+            target.write_text("".join(line for line in file if line.strip()), encoding="utf-8")
+        elif raw.read(1).isascii():
+            target.symlink_to(source.resolve())
+        else:
+            with target.open("w", encoding="utf-8") as copy:
+                shutil.copyfileobj(file, copy)
+
+
+def _has(root: Path, *suffixes: str) -> bool:
+    return any(Path(f"{root}{suffix}").is_file() for suffix in suffixes)
+
+
+def _chain_files(root: Path) -> dict[int, Path]:
+    files = root.parent.iterdir() if root.parent.is_dir() else ()
+    matches = [(_CHAIN.fullmatch(f.name[len(root.name) :]), f) for f in files]
+    found = [(int(m[1] or 0), f) for m, f in matches if m and f.name.startswith(root.name)]
+    return {number: file for number, file in sorted(found) if file.stat().st_size}
+
+
+def _is_cobaya(path: Path) -> bool:
+    with open_text(path) as file:
+        return file.readline(2**20).lstrip("# ").split()[:2] == ["weight", "minuslogpost"]

@@ -1,0 +1,110 @@
+"""flow.npz: plain arrays, and a JSON text that describes them. Nothing is pickled."""
+
+import json
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from hotloop.files import atomic_write
+from hotloop.flows.flow import Flow, Members
+from hotloop.flows.maf import MAF, Params
+from hotloop.flows.priors import Prior
+from hotloop.inputs import InputError
+from hotloop.reading import Archive, open_npz
+
+FORMAT = 1
+FILE_NAME = "flow.npz"
+MAX_NUMBERS = 2**28  # in one array
+
+Layers = Annotated[int, Field(ge=1, le=64)]
+Width = Annotated[int, Field(ge=1, le=4096)]
+Bins = Annotated[int, Field(ge=0, le=64)]
+
+
+class Description(BaseModel):
+    format: int
+    priors: Annotated[dict[str, Prior], Field(min_length=1, max_length=1000)]  # in column order
+    log_evidence: float | None
+    layers: Layers
+    width: Width
+    bins: Bins
+
+
+def save(flow: Flow, path: Path) -> None:
+    description = Description(
+        format=FORMAT,
+        priors=dict(zip(flow.names, flow.priors, strict=True)),
+        log_evidence=flow.log_evidence,
+        layers=flow.maf.layers,
+        width=flow.maf.width,
+        bins=flow.maf.bins,
+    )
+    mean, cholesky, params = flow.members
+    with atomic_write(path) as file:
+        np.savez(
+            file,
+            description=description.model_dump_json(),
+            masses=flow.masses,
+            loc=flow.loc,
+            scale=flow.scale,
+            mean=mean,
+            cholesky=cholesky,
+            **params._asdict(),
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Flow:
+    """From a run's folder, or from its flow.npz. A file that is no flow raises `ValueError`."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path /= FILE_NAME
+    try:
+        with open_npz(path, MAX_NUMBERS) as archive:
+            return _read(archive)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _read(archive: Archive) -> Flow:
+    def array(name: str, *shape: int) -> Any:
+        if name not in archive.names or (shape and archive.header(name)[0] != shape):
+            raise InputError(f"its array {name} is missing, or has the wrong shape")
+        return archive.read(name)
+
+    about = _description(archive)
+    size = len(about.priors)
+    maf = MAF(size, about.layers, about.width, about.bins)
+    clusters, ensemble, *_ = array("mean").shape
+    shapes = maf.shapes._asdict().items()
+    members = Members(
+        array("mean", clusters, ensemble, size, 1),
+        array("cholesky", clusters, ensemble, size, size),
+        Params(*(array(name, clusters, ensemble, *shape) for name, shape in shapes)),
+    )
+    return Flow(
+        tuple(about.priors),
+        tuple(about.priors.values()),
+        about.log_evidence,
+        maf,
+        array("masses", clusters),
+        array("loc", clusters, size),
+        array("scale", clusters, size),
+        members,
+    )
+
+
+def _description(archive: Archive) -> Description:
+    if "description" not in archive.names:
+        raise InputError("it is not a saved flow")
+    record = json.loads(str(archive.read("description", text=True)))
+    if isinstance(record, dict) and record.get("format") != FORMAT:
+        raise InputError(
+            f"it has format {record.get('format')}, and this hotloop reads {FORMAT}: upgrade it"
+        )
+    try:
+        return Description.model_validate(record)
+    except ValidationError as error:
+        raise InputError(f"its description is damaged: {error.errors()[0]['msg']}") from error

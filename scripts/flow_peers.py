@@ -1,0 +1,88 @@
+"""One interface to three ways of fitting a flow: `fit(chain, seed)` returns its log-density."""
+
+import contextlib
+import io
+import runpy
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+from hotloop.files import shipped_recipes
+from hotloop.flows import Flow
+from hotloop.flows.backend import Floats
+from hotloop.flows.chain import Chain, resampled
+from hotloop.flows.ensemble import Ensemble
+
+LogProb = Callable[[Floats], Any]
+Fit = Callable[[Chain, int], LogProb]
+RECIPE = shipped_recipes()["flow"]
+
+
+@cache
+def recipe() -> tuple[Any, Any]:
+    """The recipe's default config, and its `Training` for a number of dimensions."""
+    names = runpy.run_path(str(RECIPE))
+    with initialize_config_dir(str(RECIPE.parents[1] / "conf"), version_base="1.3"):
+        cfg = names["Config"].model_validate(OmegaConf.to_container(compose("flow")))
+    return cfg, cache(lambda dimensions: names["Training"](cfg, dimensions))
+
+
+def fit(chain: Chain, seed: int) -> tuple[Ensemble, Flow]:
+    cfg, trainings = recipe()
+    training = trainings(len(chain.names))
+    ensemble = Ensemble(chain, cfg.clusters, cfg.ensemble, cfg.batch_size, seed)
+    arguments = training.init(ensemble), ensemble.data, jax.random.key(seed)
+    *_, last = training.loop.run(*arguments, steps=cfg.steps, every=cfg.every)
+    return ensemble, ensemble.flow(training.maf, last.state.best.params)
+
+
+def ours() -> Fit:
+    recipe()
+    return lambda chain, seed: fit(chain, seed)[1].log_prob
+
+
+def flowjax(layers: int, batch_size: int, learning_rate: float) -> Fit:
+    """It takes no weights, so gets resampled rows. They are whitened, which it needs."""
+    import optax
+    from flowjax.distributions import Normal
+    from flowjax.flows import masked_autoregressive_flow
+    from flowjax.train import fit_to_data
+
+    optimizer = optax.adam(learning_rate)  # made once, or each fit would compile again
+
+    def fit(chain: Chain, seed: int) -> LogProb:
+        x = chain.x[resampled(chain.weights, len(chain.x), np.random.default_rng(seed))]
+        mean, whitening = x.mean(0), np.linalg.inv(np.linalg.cholesky(np.cov(x.T)))
+        first, second = jax.random.split(jax.random.key(seed))
+        base = Normal(jnp.zeros(len(mean)))
+        flow = masked_autoregressive_flow(first, base_dist=base, flow_layers=layers)
+        z = jnp.asarray((x - mean) @ whitening.T)
+        flow, _ = fit_to_data(
+            second, flow, z, optimizer=optimizer, batch_size=batch_size, show_progress=False
+        )
+        log_det = np.log(np.diag(whitening)).sum()
+        return lambda x: np.asarray(flow.log_prob((x - mean) @ whitening.T)) + log_det
+
+    return fit
+
+
+def margarine(learning_rate: float, patience: int, limits: str) -> Fit:
+    """Its RealNVP, until its own early stopping ends it. `limits` is "prior" or "estimated"."""
+    from flax import nnx
+    from margarine.estimators.realnvp import RealNVP
+
+    def fit(chain: Chain, seed: int) -> LogProb:
+        ranges = jnp.asarray(chain.bounds.T) if limits == "prior" else None
+        x, weights = jnp.asarray(chain.x), jnp.asarray(chain.weights)
+        flow = RealNVP(x, weights, ranges, in_size=len(chain.names), nnx_rngs=nnx.Rngs(seed))
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            flow.train(jax.random.PRNGKey(seed), learning_rate, epochs=10_000, patience=patience)
+        return lambda x: np.asarray(flow.log_prob(jnp.asarray(x)))
+
+    return fit

@@ -132,7 +132,7 @@ def _mean_and_worst(values: Any) -> str:
 
 
 def main() -> None:
-    margarine = {"margarine": partial(flow_peers.margarine, 1e-3, 20, "prior")}
+    margarine = {"margarine": partial(flow_peers.margarine, 1e-3, 20)}
     parts: dict[str, Callable[[argparse.Namespace], None]] = {
         "memory": memory,
         "flowjax": partial(race, dict(FLOWJAX), 2),

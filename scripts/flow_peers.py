@@ -72,13 +72,13 @@ def flowjax(layers: int, batch_size: int, learning_rate: float) -> Fit:
     return fit
 
 
-def margarine(learning_rate: float, patience: int, limits: str) -> Fit:
-    """Its RealNVP, until its own early stopping ends it. `limits` is "prior" or "estimated"."""
+def margarine(learning_rate: float, patience: int) -> Fit:
+    """Its RealNVP, until its own early stopping ends it. It is given the prior's box."""
     from flax import nnx
     from margarine.estimators.realnvp import RealNVP
 
     def fit(chain: Chain, seed: int) -> LogProb:
-        ranges = jnp.asarray(chain.bounds.T) if limits == "prior" else None
+        ranges = jnp.asarray(chain.bounds.T)
         x, weights = jnp.asarray(chain.x), jnp.asarray(chain.weights)
         flow = RealNVP(x, weights, ranges, in_size=len(chain.names), nnx_rngs=nnx.Rngs(seed))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):

@@ -29,7 +29,7 @@ class HostFedLoop:
         self._batches = _first_batches(program, work)
         self._step = jax.jit(replace(program, sample=None).take_step, donate_argnames="state")
         self._report = jax.jit(work.report or _nothing)
-        self._review = jax.jit(work.review) if work.review else lambda state, report: state
+        self._review = jax.jit(work.review) if work.review else _unchanged
         self._until = jax.jit(work.until or _never)
 
     def run(
@@ -81,6 +81,10 @@ def _read(metrics: PyTree, state: PyTree) -> None:
 
 def _nothing(state: PyTree, data: PyTree) -> dict[str, Any]:
     return {}
+
+
+def _unchanged(state: PyTree, report: PyTree) -> PyTree:
+    return state
 
 
 def _never(state: PyTree, report: PyTree) -> bool:

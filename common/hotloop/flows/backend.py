@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import lax
+from numpy.typing import NDArray
 
 Array = Any  # of NumPy or of JAX
-Floats = np.ndarray[Any, np.dtype[np.float64]]
-Integers = np.ndarray[Any, np.dtype[np.intp]]
+Floats = NDArray[np.floating[Any]]
+Integers = NDArray[np.intp]
+Mask = NDArray[np.bool]
 T = TypeVar("T")
 
 
@@ -29,8 +31,10 @@ def special(x: Array) -> Any:
 def fold(function: Callable[[T, Any], T], carry: T, stacked: Any, *, reverse: bool = False) -> T:
     """`carry = function(carry, row)` for each row of `stacked`. JAX compiles `function` once."""
     if isinstance(jax.tree.leaves(carry)[0], jax.Array):
+        # A gradient then repeats `function`, where it would keep each value inside it. For small
+        # layers that costs next to nothing, and leaves less to compile.
+        function = jax.checkpoint(function, prevent_cse=False)
         return lax.scan(lambda c, row: (function(c, row), None), carry, stacked, reverse=reverse)[0]
-    leaves, structure = jax.tree.flatten(stacked)
-    for row in list(zip(*leaves, strict=True))[:: -1 if reverse else 1]:
-        carry = function(carry, structure.unflatten(row))
+    for row in stacked[::-1] if reverse else stacked:
+        carry = function(carry, row)
     return carry

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg
 from scipy.cluster.vq import kmeans2
 
-from hotloop.flows.backend import Floats, Integers
+from hotloop.flows.backend import Floats, Integers, Mask
 from hotloop.flows.chain import Chain, kish_size, resampled
 from hotloop.inputs import InputError
 
@@ -129,7 +129,7 @@ def _projections(points: Floats) -> Floats:
     return np.hstack([points, white, white @ by_kurtosis, white @ to_points]).T
 
 
-def _deepest_dip(projections: Floats, worth: float, least: float) -> Floats | None:
+def _deepest_dip(projections: Floats, worth: float, least: float) -> Mask | None:
     """Which side each point is on. A run of points is wide where the density is low."""
     ordered, count = np.sort(projections), projections.shape[1]
     best, side = 0.0, None
@@ -150,7 +150,7 @@ def _deepest_dip(projections: Floats, worth: float, least: float) -> Floats | No
     return side
 
 
-def _pays(points: Floats, side: Floats) -> bool:
+def _pays(points: Floats, side: Mask) -> bool:
     """Whether two Gaussians beat one on unseen stretches. A short chain has chance gaps."""
     gain, folds = 0.0, np.empty(len(points))
     for half in (side, ~side):

@@ -75,7 +75,7 @@ class Ensemble:
 
     def init(self, maf: MAF) -> tuple[Params, Floats]:
         """Parameters that make each member a standard normal, and its validation NLL."""
-        if (size := 16 * self.members * sum(map(np.prod, maf.shapes))) > MAX_BYTES:
+        if (size := 16 * self.members * np.prod(maf.shape)) > MAX_BYTES:
             raise InputError(f"the networks would take {size / 2**30:,.0f} GiB; make them smaller")
         z, weights, offset, _ = self.data.valid
         nll = ((z**2 / 2 + LOG_SQRT_2PI).sum(1) * weights).sum(1) + offset

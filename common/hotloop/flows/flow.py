@@ -23,7 +23,7 @@ class Members(NamedTuple):
 
     mean: Array  # (C, E, D, 1)
     cholesky: Array  # (C, E, D, D)
-    params: Params
+    params: Params  # (C, E, layers, size)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,8 +108,7 @@ class Flow:
 
     def untrained(self) -> "Flow":
         """Without the MAFs' layers, each member is a Gaussian within the bounds."""
-        params = jax.tree.map(lambda x: x[:, :, :0], self.members.params)
-        return replace(self, members=self.members._replace(params=params))
+        return replace(self, members=self.members._replace(params=self.members.params[:, :, :0]))
 
     def log_prob_of_members(self, x: Array) -> Array:
         """Of shape (C, E, rows), for rows within the bounds."""
@@ -173,4 +172,5 @@ class Flow:
 
 def _log_sum_exp(x: Array) -> Array:
     """Over the first axis. SciPy's own would take most of the time of a call for one point."""
-    return jax.nn.logsumexp(x, 0) if isinstance(x, jax.Array) else np.logaddexp.reduce(x)
+    with np.errstate(invalid="ignore"):  # NaN in, NaN out
+        return jax.nn.logsumexp(x, 0) if isinstance(x, jax.Array) else np.logaddexp.reduce(x)

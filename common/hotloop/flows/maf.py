@@ -6,9 +6,7 @@ long axis where a CPU's vector units want it. Leading axes broadcast, parameters
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from hotloop.flows import splines
@@ -21,13 +19,9 @@ REACH = 6.0  # standard deviations, past which a network's input is held still
 MAX_LOG = 2.0  # of a layer's scale, and of a spline's relative sizes and slopes
 
 
-class Params(NamedTuple):
-    """A network with one hidden layer, for each layer of the flow: (..., layers, rows, columns)."""
-
-    w_in: Array
-    b_in: Array
-    w_out: Array
-    b_out: Array
+# (..., layers, size): a row holds one network. XLA compiles kernels for each array of the state,
+# so one array compiles sooner than a tree of them.
+Params = Array
 
 
 @dataclass(frozen=True)
@@ -44,17 +38,15 @@ class MAF:
         return cls(dimensions, layers, width or max(32, 4 * dimensions), bins)
 
     @property
-    def shapes(self) -> Params:
-        (width, inputs), outputs = self._masks[0].shape, len(self._masks[1])
-        matrices = (width, inputs), (width, 1), (outputs, width), (outputs, 1)
-        return Params(*((self.layers, *matrix) for matrix in matrices))
+    def shape(self) -> tuple[int, int]:
+        return self.layers, sum(mask.size for mask in self._masks)
 
     def init(self, generator: np.random.Generator, members: int) -> Params:
         """The identity, as the outputs are zero. Made in NumPy, where nothing has to compile."""
-        w_in, b_in, w_out, b_out = ((members, *shape) for shape in self.shapes)
-        inputs = self._masks[0].sum(1, keepdims=True)
-        hidden = generator.normal(size=w_in) / np.sqrt(inputs), generator.normal(size=b_in)
-        return Params(*(x.astype(np.float32) for x in (*hidden, np.zeros(w_out), np.zeros(b_out))))
+        w_in, b_in, w_out, b_out = self._masks
+        spreads = w_in / np.sqrt(w_in.sum(1, keepdims=True)), b_in, 0 * w_out, 0 * b_out
+        spread = np.concatenate(spreads, axis=None)
+        return (generator.normal(size=(members, *self.shape)) * spread).astype(np.float32)
 
     def log_prob(self, params: Params, x: Array) -> Array:
         z, log_slopes = self.to_base(params, x)
@@ -73,7 +65,7 @@ class MAF:
                 log_slopes += log_slope
             return xp.flip(z, -2), log_slopes  # the next layer takes the dimensions in reverse
 
-        return fold(layer, (x, xp.zeros_like(x)), _by_layer(params))
+        return fold(layer, (x, xp.zeros_like(x)), self._by_layer(params))
 
     def from_base(self, params: Params, z: Array) -> Array:
         """Each pass of a network gets one more dimension right."""
@@ -89,27 +81,34 @@ class MAF:
 
             return fold(settle, xp.zeros_like(z), np.arange(self.dimensions))
 
-        return fold(layer, z, _by_layer(params), reverse=True)
+        return fold(layer, z, self._by_layer(params), reverse=True)
 
     def _network(self, params: Params, x: Array) -> tuple[Array, Array, Array]:
         """For each dimension, from the dimensions before it."""
-        xp, (mask_in, mask_out) = namespace(x), self._masks
-        hidden = (params.w_in * mask_in) @ xp.clip(x, -REACH, REACH) + params.b_in
+        xp, ends = namespace(x), np.cumsum([mask.size for mask in self._masks])
+        w_in, b_in, w_out, b_out = (
+            part.reshape(*part.shape[:-1], *mask.shape)
+            for part, mask in zip(xp.split(params, ends[:-1], -1), self._masks, strict=True)
+        )
+        hidden = w_in @ xp.clip(x, -REACH, REACH) + b_in
         hidden *= 0.5 + 0.5 * xp.tanh(hidden / 2)  # SiLU, in a form that cannot overflow
-        outputs = (params.w_out * mask_out) @ hidden + params.b_out
+        outputs = w_out @ hidden + b_out
         shift, rest = outputs[..., : self.dimensions, :], outputs[..., self.dimensions :, :]
         rest = rest / xp.sqrt(1 + (rest / MAX_LOG) ** 2)
         log_scale, knots = rest[..., : self.dimensions, :], rest[..., self.dimensions :, :]
         return shift, log_scale, knots
 
+    def _by_layer(self, params: Params) -> Params:
+        masked = params * np.concatenate(self._masks, axis=None)
+        return namespace(masked).moveaxis(masked, -2, 0)
+
     @cached_property
-    def _masks(self) -> tuple[Array, Array]:
-        """A hidden unit of degree d sees dimensions 0 to d, and speaks only to those after."""
+    def _masks(self) -> tuple[Array, ...]:
+        """For weights and biases, in and out.
+
+        A hidden unit of degree d sees dimensions 0 to d, and speaks only to those after.
+        """
         order = np.arange(self.dimensions)
-        degrees = np.arange(self.width) % max(self.dimensions - 1, 1)
-        outputs = np.tile(order, 2 + splines.size(self.bins))
-        return degrees[:, None] >= order, outputs[:, None] > degrees
-
-
-def _by_layer(params: Params) -> Params:
-    return jax.tree.map(lambda x: namespace(x).moveaxis(x, -3, 0), params)
+        degrees = np.arange(self.width)[:, None] % max(self.dimensions - 1, 1)
+        outputs = np.tile(order, 2 + splines.size(self.bins))[:, None]
+        return degrees >= order, degrees >= 0, outputs > degrees.T, outputs >= 0

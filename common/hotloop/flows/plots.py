@@ -39,7 +39,7 @@ def corner(chain: Chain, samples: Floats) -> Figure:
         count, count, left=margin, bottom=margin, right=0.98, top=0.98, wspace=0.06, hspace=0.06
     )
     centres = [(x[1:] + x[:-1]) / 2 for x in edges]
-    for row, column in zip(*np.tril_indices(count), strict=True):
+    for row, column in np.transpose(np.tril_indices(count)).tolist():
         axes = figure.add_subplot(grid[row, column])
         if row == column:
             theirs, ours = densities(row)
@@ -51,7 +51,7 @@ def corner(chain: Chain, samples: Floats) -> Figure:
             where = centres[column], centres[row]
             axes.contourf(*where, theirs, [*_levels(theirs), 2], colors=CHAIN)
             axes.contour(*where, ours, _levels(ours), colors=FLOW, linewidths=1.1)
-        axes.set_xlim(centres[column][[0, -1]])
+        axes.set_xlim(centres[column][0], centres[column][-1])
         below = chain.names[column] if row == count - 1 else None
         _label(axes, below, chain.names[row] if column == 0 < row else None)
 
@@ -66,7 +66,8 @@ def _edges(chain: Chain, samples: Floats, column: int) -> Floats:
     ends = np.quantile(chain.x[:, column], tails, weights=chain.weights, method="inverted_cdf")
     low, high = np.sort([*ends, *np.quantile(samples[:, column], [0.01, 0.99])])[[0, -1]]
     room = (high - low) / 12
-    return np.linspace(*np.clip([low - room, high + room], *chain.bounds[column]), BINS + 1)
+    low, high = np.clip([low - room, high + room], *chain.bounds[column])
+    return np.linspace(low, high, BINS + 1)
 
 
 def _levels(density: Floats) -> list[float]:

@@ -102,10 +102,13 @@ def _information(chain: Chain, information: Floats, optimism: Floats) -> tuple[E
     # A fit is too good on its training rows by about as much as it is too poor on new ones.
     fair = information - optimism / 2
     kl_error = np.hypot(chain.error(fair), chain.mean(optimism) / 2)
-    spread = information - chain.mean(information)
+
+    spread, fair_spread = (x - chain.mean(x) for x in (information, fair))
+    bmd = 2 * chain.mean(spread**2)  # not of `fair`, where one stray held-out row can dominate
     # Another chain would give another flow. The second term is that change; in KL it cancels.
-    bmd_error = chain.error(2 * spread**2 + 4 * spread)
-    return Estimate(chain.mean(fair), kl_error), Estimate(2 * chain.mean(spread**2), bmd_error)
+    noise = chain.error(2 * spread**2 + 4 * spread)
+    bmd_error = np.hypot(noise, 2 * chain.mean(fair_spread**2) - bmd)
+    return Estimate(chain.mean(fair), kl_error), Estimate(bmd, bmd_error)
 
 
 def _misfits(chain: Chain, rows: Floats, samples: Floats) -> list[str]:

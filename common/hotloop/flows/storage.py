@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from hotloop.files import atomic_write
 from hotloop.flows.flow import Flow, Members
-from hotloop.flows.maf import MAF, Params
+from hotloop.flows.maf import MAF
 from hotloop.flows.priors import Prior
 from hotloop.inputs import InputError
 from hotloop.reading import Archive, open_npz
@@ -42,7 +42,6 @@ def save(flow: Flow, path: Path) -> None:
         width=flow.maf.width,
         bins=flow.maf.bins,
     )
-    mean, cholesky, params = flow.members
     with atomic_write(path) as file:
         np.savez(
             file,
@@ -50,9 +49,7 @@ def save(flow: Flow, path: Path) -> None:
             masses=flow.masses,
             loc=flow.loc,
             scale=flow.scale,
-            mean=mean,
-            cholesky=cholesky,
-            **params._asdict(),
+            **flow.members._asdict(),
         )
 
 
@@ -78,11 +75,10 @@ def _read(archive: Archive) -> Flow:
     size = len(about.priors)
     maf = MAF(size, about.layers, about.width, about.bins)
     clusters, ensemble, *_ = array("mean").shape
-    shapes = maf.shapes._asdict().items()
     members = Members(
         array("mean", clusters, ensemble, size, 1),
         array("cholesky", clusters, ensemble, size, size),
-        Params(*(array(name, clusters, ensemble, *shape) for name, shape in shapes)),
+        array("params", clusters, ensemble, *maf.shape),
     )
     return Flow(
         tuple(about.priors),

@@ -25,7 +25,7 @@ def _table(path: Path) -> Table:
     if found := samplers.find_root(path):
         return samplers.read_root(*found)
     if not path.exists():
-        beside = [file for end in (".csv", ".npz") if (file := Path(f"{path}{end}")).is_file()]
+        beside = list(filter(Path.is_file, (Path(f"{path}.csv"), Path(f"{path}.npz"))))
         if len(beside) != 1:
             raise InputError("there is no such file, and no chain with this root")
         path = beside[0]

@@ -1,0 +1,94 @@
+from functools import partial
+
+import numpy as np
+import pytest
+
+from chains import RECIPE, write_getdist
+from hotloop.flows import load
+from support import assert_close, read_metrics, read_result
+
+SHORT = "steps=10", "every=5", "layers=2", "ensemble=2"
+
+
+@pytest.fixture
+def flow(command):
+    return partial(command, recipe=RECIPE)
+
+
+def test_the_default_run_reaches_the_exact_entropy_and_stops_early(flow, capsys):
+    folder = flow()
+    record = read_result(folder)
+    result = record["result"]
+    assert (record["recipe"], record["stopped"]) == ("flow", "converged")
+    assert result["valid_nll"] == pytest.approx(3.531, abs=0.02)
+    assert_close([result["mean"], result["std"]], [[1, 0], [3**0.5, 2]], 0.05)
+    assert "kl" not in result
+    assert not result["warnings"]
+    assert {"corner.png", "curves.png", "flow.npz"} <= {path.name for path in folder.iterdir()}
+    assert load(folder).log_prob([0, 0]) == pytest.approx(-np.log(4 * np.pi), abs=0.06)
+    output = capsys.readouterr().out
+    assert "the exact entropy is 3.531" in output
+    assert "KL and BMD are missing, since no prior" in output
+
+
+def test_every_loop_mode_trains_the_same(flow):
+    scan, *others = (
+        flow(*SHORT, mode) for mode in ("loop=scan", "loop=jit", "loop=manual", "loop.whole=true")
+    )
+    for other in others:
+        assert_close(read_metrics(other), read_metrics(scan), 1e-4)
+        assert_close(load(other).members.params, load(scan).members.params, 1e-3)
+
+
+def test_the_best_parameters_are_kept_even_if_they_are_the_first(flow):
+    folder = flow("lr=30", "patience=2", "every=20", "layers=1")
+    assert read_result(folder)["steps"] == 40
+    assert read_result(folder)["result"]["gain"] == pytest.approx(0, abs=1e-9)
+
+
+def test_any_clusters_share_one_compilation(flow, tmp_path, compilations):
+    labels = np.repeat(np.arange(4), [2000, 700, 300, 120])
+    x = np.random.default_rng(0).normal(10 * labels[:, None], 1, (len(labels), 2))
+    np.savez(tmp_path / "modes.npz", a=x[:, 0], b=x[:, 1], mode=labels)
+    folder = flow(*SHORT, "input=modes.npz", "clusters=mode", "compilation_cache=false")
+    assert compilations.count("jit(chunk)") == 1
+    masses = read_result(folder)["result"]["clusters"]
+    assert_close(masses, {str(i): n / 3120 for i, n in enumerate(np.bincount(labels))})
+
+
+def test_a_chain_with_ranges_and_declared_priors(flow, tmp_path, capsys):
+    x = np.random.default_rng(0).normal([0, 5, 0], [1, 0.1, 1], (6000, 3))
+    write_getdist(tmp_path / "my run", x, np.ones(6000), (1, 2), names=["a", "$b_", "c"])
+    (tmp_path / "my run.ranges").write_text("a -10 10\n")
+    prior = "priors={c:{mean:0,std:3}}"
+    result = read_result(flow(*SHORT, "input=my run", "params=[c,a]", prior, "test_chains=[2]"))
+    result = result["result"]
+    assert (result["params"], result["rows"]) == (["c", "a"], 3000)
+    assert_close([result["kl"], result["test_nll"]], [1.577 + 0.654, 2.838], 0.02)
+    assert "taken as uniform priors for a" in capsys.readouterr().out
+    assert read_result(flow(*SHORT, "input=my run"))["result"]["params"] == ["a", "$b_", "c"]
+
+
+def test_each_option_changes_the_flow(flow):
+    options = ["seed=0", "seed=1", "bins=4", "width=8", "batch_size=16", "lr=0.1", "weight_decay=5"]
+    densities = {load(flow(*SHORT, option)).log_prob([1, 1]) for option in options}
+    assert len(densities) == len(options)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("input=nowhere", "no such file, and no chain with this root"),
+        ("params=[x11]", r"x11, which is no column \(did you mean x1\?\)"),
+        ("params=[x1,X1]", "x1 twice"),
+        ("priors={x1:[2,1]}", "min should be below max"),
+        ("priors={x1:{mean:0}}", "both mean and std"),
+        ("+priors.x2=[0,null]", "x2 lies outside its bounds"),
+        ("clusters=0", "should be auto"),
+        ("ensemble=1000", "less than or equal to 100"),
+        ("burn_in=1.5", "whole number of rows"),
+    ],
+)
+def test_bad_settings(flow, override, message):
+    with pytest.raises(SystemExit, match=message):
+        flow(override)

@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 
+from chains import random_flow
+from hotloop.flows import storage
 from hotloop.loop import Status
 from support import ROOT, assert_close
 
 
-def run_page(name):
-    names = {}
+def run_page(name, **names):
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
         exec(block, names)
     return names
@@ -38,3 +39,10 @@ def test_the_mbar_example_finds_the_known_answers():
     assert_close(names["mean"], np.arange(3), 0.06)
     assert_close(names["f_narrow"], np.log(2) / 2, 0.06)
     assert_close(names["spread"], names["estimate"].df, 0.01)
+
+
+def test_the_flow_example_runs(tmp_path):
+    storage.save(random_flow([None, None]), tmp_path / "flow.npz")
+    names = run_page("flow.md", folder=tmp_path)
+    assert np.isfinite(names["log_density"]).sum() == 1000
+    assert np.isfinite(names["gradient"]).sum() == 2

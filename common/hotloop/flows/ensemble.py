@@ -52,8 +52,8 @@ class Ensemble:
         self._generator = np.random.default_rng(seed)
         self.clusters = find_clusters(chain, clusters, self._generator)
         self.members = len(self.clusters) * size
-        self.masses = np.array([chain.weights[c.rows] @ c.shares for c in self.clusters])
-        self.masses /= self.masses.sum()
+        masses = np.array([chain.weights[c.rows] @ c.shares for c in self.clusters])
+        self.masses: Floats = masses / masses.sum()
         self.folds = np.full((len(self.clusters), len(chain.x)), -1, np.int8)
 
         row_bytes = 4 * self.members * (len(chain.names) + 1)

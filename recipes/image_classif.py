@@ -11,13 +11,14 @@ import jax
 import optax
 from pydantic import Field
 
-from hotloop.inputs import Count, InputError, NonNegative, Positive
+from hotloop.inputs import Count, NonNegative, Positive
 from hotloop.loop import Loop, minibatch
 from hotloop.run import Factory, Run, RunConfig, recipe
-from hotloop.vision.data import Dataset, Examples
+from hotloop.vision import saved
+from hotloop.vision.data import Data, Dataset, Examples
 from hotloop.vision.models import require_fit
 from hotloop.vision.results import final_scores
-from hotloop.vision.scores import score
+from hotloop.vision.scores import validation
 
 Metrics = dict[str, jax.Array]
 
@@ -38,11 +39,6 @@ class Config(RunConfig):
 class State(NamedTuple):
     params: Any
     opt_state: Any
-
-
-class Data(NamedTuple):
-    train: Examples
-    valid: Examples | None
 
 
 class Training:
@@ -76,10 +72,7 @@ class Training:
         return State(params, opt_state), {"loss": loss, "accuracy": accuracy}
 
     def report(self, state: State, data: Data) -> Metrics:
-        if data.valid is None:
-            return {}
-        loss, accuracy, _ = score(self.model.apply, state.params, data.valid)
-        return {"valid_loss": loss, "valid_accuracy": accuracy}
+        return validation(self.model.apply, state.params, data)
 
     def until(self, state: State, report: Metrics) -> jax.Array | bool:
         target = self.cfg.target_accuracy
@@ -89,15 +82,12 @@ class Training:
 @recipe(Config, config_path="../conf", config_name="image_classif")
 def main(cfg: Config) -> None:
     dataset = cfg.data()
-    dataset.require_batch(cfg.batch_size)
-    if cfg.target_accuracy and dataset.valid is None:
-        raise InputError("target_accuracy needs a validation set: raise data.valid")
+    data = dataset.for_training(cfg.batch_size, cfg.target_accuracy)
     training = Training(cfg, len(dataset.classes))
     require_fit(training.model, dataset.train.images[:1])
 
     init_key, loop_key = jax.random.split(jax.random.key(cfg.seed))
     state = jax.jit(training.init)(init_key, dataset.train.images[:1])
-    data = Data(dataset.train, dataset.valid)
     loop = Loop(
         training.step,
         training.sample,
@@ -111,6 +101,7 @@ def main(cfg: Config) -> None:
         for chunk in loop.run(state, data, loop_key, steps=cfg.steps, every=cfg.every):
             run.log(chunk)  # plain Python, while the device works on the next chunk
 
+    saved.save(training.model, chunk.state.params, dataset, run.folder)
     result, confusion = final_scores(training.model, chunk.state.params, dataset)
     run.finish(result | chunk.report, confusion=confusion)
 

@@ -1,4 +1,4 @@
-"""`hotloop RECIPE` and `hotloop compare RECIPE`, for an installed package."""
+"""`hotloop RECIPE`, `hotloop compare` and `hotloop predict`, for an installed package."""
 
 import runpy
 import sys
@@ -11,6 +11,7 @@ def main() -> None:
     usage = (
         "usage: hotloop RECIPE [key=value ...]\n"
         "       hotloop compare RECIPE [key=value ...] [--out DIR]\n"
+        "       hotloop predict RUN_FOLDER IMAGES... [--top K]\n"
         f"recipes: {', '.join(recipes)}"
     )
 
@@ -21,6 +22,10 @@ def main() -> None:
         from hotloop.compare import command  # takes seconds, which --help should not
 
         command.main(prog="hotloop compare")
+    elif name == "predict":
+        from hotloop.vision import predict
+
+        predict.main(prog="hotloop predict")
     elif name in recipes:
         # Hydra finds the configs from the file of the module named __main__.
         runpy.run_path(str(recipes[name]), run_name="__main__")

@@ -1,6 +1,6 @@
 """Classifiers from uint8 images to logits. Dropout is on when they are given a key."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
@@ -46,12 +46,18 @@ class CNN(nn.Module):
         return nn.Dense(self.classes)(_dropout(x, self.dropout, key, layer=0))
 
 
-def require_fit(model: nn.Module, images: jax.typing.ArrayLike) -> None:
-    """Refuse images that are too small or a model that is too large, from shapes alone."""
+def require_fit(model: nn.Module, images: jax.typing.ArrayLike, *, stateful: bool = False) -> Any:
+    """The variables' shapes. Refuses images that are too small, or a model that is too large."""
     variables = jax.eval_shape(lambda x: model.init(jax.random.key(0), x), images)
     count = sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))
     if count > MAX_PARAMETERS:
         raise InputError(f"the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
+    if ("batch_stats" in variables) != stateful:
+        has, recipe = ("has no", "image_classif") if stateful else ("has", "resnet")
+        raise InputError(
+            f"this model {has} BatchNorm statistics: train it with the {recipe} recipe"
+        )
+    return variables
 
 
 def _scaled(images: jax.Array) -> jax.Array:

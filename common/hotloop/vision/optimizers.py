@@ -1,12 +1,14 @@
 """Optimizers, and schedules that scale any of their steps by a factor from 0 to 1.
 
 All take `update(grads, state, params, value=, grad=, value_fn=)` once chained with a schedule.
-Weight decay spares biases.
+Weight decay spares biases, and the scales of norms.
 """
 
+from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import jax
+import numpy as np
 import optax
 from pydantic import Field
 
@@ -14,6 +16,7 @@ from hotloop.inputs import Count, Fraction
 
 Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]
+_SPARED = "bias", "scale"
 
 
 def adam(lr: float, weight_decay: float, b1: Fraction = 0.9, b2: Fraction = 0.999) -> Optimizer:
@@ -54,6 +57,13 @@ def armijo(
     return optax.chain(optax.sgd(lr), search, _decay(-lr * weight_decay))
 
 
+def gradient_only(factory: Callable[..., Optimizer]) -> Callable[..., Optimizer]:
+    """Refuse an optimizer that needs more of a step than its gradient."""
+    if getattr(factory, "func", None) in (polyak, armijo):
+        raise ValueError("polyak and armijo work only in the image_classif recipe")
+    return factory
+
+
 def constant(steps: int) -> Optimizer:
     return optax.identity()
 
@@ -66,9 +76,21 @@ def cosine(steps: int, warmup: Fraction = 0.05, final: Fraction = 0.0) -> Optimi
     )
 
 
+def piecewise(
+    steps: int, at: tuple[OpenFraction, ...] = (0.5, 0.75), factor: OpenFraction = 0.1
+) -> Optimizer:
+    """Multiply by `factor` at each of these shares of the run."""
+    drops = np.array([round(share * steps) for share in at])
+    return optax.scale_by_schedule(lambda step: factor ** (step >= drops).sum())
+
+
 def _decay(rate: float) -> Optimizer:
     return optax.add_decayed_weights(rate, mask=_is_weight)
 
 
 def _is_weight(params: Any) -> Any:
-    return jax.tree.map(lambda x: x.ndim > 1, params)
+    # By name too, as scanned blocks stack their scales and biases into matrices.
+    return jax.tree.map_with_path(
+        lambda path, x: x.ndim > 1 and jax.tree_util.keystr(path[-1:], simple=True) not in _SPARED,
+        params,
+    )

@@ -19,14 +19,16 @@ MOST_CLASSES_COUNTED = 20
 MOST_CLASSES_DRAWN = 1000
 
 
-def final_scores(model: nn.Module, params: Any, dataset: Dataset) -> tuple[dict[str, Any], Figure]:
+def final_scores(
+    model: nn.Module, variables: Any, dataset: Dataset
+) -> tuple[dict[str, Any], Figure]:
     """The only look that a run takes at its test set."""
     train, test = dataset.train, dataset.test
     spread = slice(None, None, -(-len(train.labels) // TRAIN_EXAMPLES_SCORED))
-    on_train = score(model.apply, params, train.take(spread))
-    on_test = score(model.apply, params, test)
+    on_train = score(model.apply, variables, train.take(spread))
+    on_test = score(model.apply, variables, test)
     result = {
-        "parameters": sum(leaf.size for leaf in jax.tree.leaves(params)),
+        "parameters": sum(leaf.size for leaf in jax.tree.leaves(variables["params"])),
         "classes": dataset.classes,
         "train_loss": on_train.loss,
         "test_loss": on_test.loss,

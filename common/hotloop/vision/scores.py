@@ -8,7 +8,7 @@ import jax
 import optax
 
 from hotloop.loop import per_example
-from hotloop.vision.data import Examples
+from hotloop.vision.data import Data, Examples
 
 PIXELS_PER_BATCH = 2**17  # bounds the memory of activations, whatever the images' size
 
@@ -17,6 +17,13 @@ class Score(NamedTuple):
     loss: jax.Array
     accuracy: jax.Array
     predictions: jax.Array
+
+
+def validation(apply: Callable[..., Any], variables: Any, data: Data) -> dict[str, jax.Array]:
+    if data.valid is None:
+        return {}
+    loss, accuracy, _ = score(apply, variables, data.valid)
+    return {"valid_loss": loss, "valid_accuracy": accuracy}
 
 
 @partial(jax.jit, static_argnames="apply")

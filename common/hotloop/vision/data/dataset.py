@@ -22,6 +22,13 @@ class Examples(NamedTuple):
         return Examples(self.images[rows], self.labels[rows])
 
 
+class Data(NamedTuple):
+    """What a training loop may see."""
+
+    train: Examples
+    valid: Examples | None
+
+
 @dataclass(frozen=True)
 class Dataset:
     classes: list[str]
@@ -29,12 +36,15 @@ class Dataset:
     valid: Examples | None
     test: Examples
 
-    def require_batch(self, size: int) -> None:
-        if size > (count := len(self.train.labels)):
+    def for_training(self, batch_size: int, target_accuracy: float | None = None) -> Data:
+        if batch_size > (count := len(self.train.labels)):
             raise InputError(
-                f"batch_size={size} is larger than the {count:,} training examples "
+                f"batch_size={batch_size} is larger than the {count:,} training examples "
                 "(those held out for validation or testing do not count)"
             )
+        if target_accuracy and self.valid is None:
+            raise InputError("target_accuracy needs a validation set: raise data.valid")
+        return Data(self.train, self.valid)
 
 
 def make_dataset(classes: Sequence[str], splits: Mapping[str, Examples], valid: float) -> Dataset:

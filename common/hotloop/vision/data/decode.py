@@ -65,6 +65,16 @@ def decode_splits(
     return {split: _stack(rows, shape) for split, rows in decoded.items()}
 
 
+def decode_as(file: Path, shape: tuple[int, int, int]) -> Pixels:
+    """One image, as `decode_splits` would give it among others of this shape."""
+    height, width, channels = shape
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")
+        image, _ = _open(Encoded(str(file), file, 0), max(height, width))
+    image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
+
+
 def _require_room(count: int, bytes_each: int) -> None:
     require_room(count * bytes_each, f"{count:,} images", "Lower data.size, or use fewer images.")
 
@@ -74,6 +84,14 @@ def _decode_all(images: list[Encoded], side: int | None) -> list[tuple[Pixels, i
 
 
 def _decode(encoded: Encoded, side: int | None) -> Pixels:
+    image, side = _open(encoded, side)
+    pixels = _fitted(image, side) if side else np.atleast_3d(np.asarray(image))
+    grey = pixels[..., :1]
+    return grey.copy() if (pixels == grey).all() else pixels
+
+
+def _open(encoded: Encoded, side: int | None) -> tuple[Image.Image, int | None]:
+    """The image, and the side that it is to get."""
     content = encoded.content
     try:
         with Image.open(
@@ -83,14 +101,11 @@ def _decode(encoded: Encoded, side: int | None) -> Pixels:
                 side = DEFAULT_SIDE
             if side:
                 file.draft(None, (2 * side, 2 * side))  # a JPEG can skip the detail that would go
-            image = _grey_or_rgb(ImageOps.exif_transpose(file))
+            return _grey_or_rgb(ImageOps.exif_transpose(file)), side
     except UnidentifiedImageError as error:
         raise InputError(f"{encoded.name} is corrupt, or not an image") from error
     except Exception as error:  # Pillow's decoders raise errors of many kinds
         raise InputError(f"{encoded.name} is corrupt or unreadable: {error}") from error
-    pixels = _fitted(image, side) if side else np.atleast_3d(np.asarray(image))
-    grey = pixels[..., :1]
-    return grey.copy() if (pixels == grey).all() else pixels
 
 
 def _readable() -> list[str]:

@@ -100,7 +100,7 @@ def _unwrapped(folder: Path) -> Path:
 def _images_by_class(folder: Path, skipped: list[Path]) -> dict[str, list[Path]]:
     by_class: dict[str, list[Path]] = {}
     for entry in _entries(folder):
-        images = list(_images_below(entry, skipped)) if entry.is_dir() else []
+        images = list(images_below(entry, skipped)) if entry.is_dir() else []
         if images:
             by_class.setdefault(_name(entry), []).extend(images)
         else:
@@ -108,11 +108,11 @@ def _images_by_class(folder: Path, skipped: list[Path]) -> dict[str, list[Path]]
     return by_class
 
 
-def _images_below(folder: Path, skipped: list[Path]) -> Iterator[Path]:
+def images_below(folder: Path, skipped: list[Path]) -> Iterator[Path]:
     for entry in _entries(folder):
         if entry.is_dir():
             if not folder.resolve().is_relative_to(entry.resolve()):  # a link back up never ends
-                yield from _images_below(entry, skipped)
+                yield from images_below(entry, skipped)
         elif entry.suffix.lower() in _SUFFIXES:
             yield entry
         else:

@@ -1,0 +1,118 @@
+"""ImageNet weights for a ResNet, from a safetensors file with timm's and torchvision's names."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import safetensors
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from hotloop.inputs import InputError
+from hotloop.vision.models import require_fit
+from hotloop.vision.resnet import ResNet
+
+MAX_BYTES = 4 * 2**30
+_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_MODULES = {"head": "fc", "shortcut": "downsample.0", "shortcut_bn": "downsample.1"}
+
+
+def starting_point(
+    model: ResNet, images: Any, key: jax.Array, source: str | None
+) -> tuple[ResNet, Any]:
+    """Variables, random or from `source`; and the model, with the pixel scaling that they need."""
+    if source is None:
+        require_fit(model, images, stateful=True)
+        return model, jax.jit(model.init)(key, images)
+    if not isinstance(model, ResNet):
+        raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
+    model = model.clone(rgb=True)
+    return model, load_into(require_fit(model, images, stateful=True), model, locate(source))
+
+
+def locate(source: str) -> Path:
+    """A file, a folder with a model.safetensors, or else a Hugging Face repository, downloaded."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        path /= "model.safetensors"
+    if path.is_file():
+        return path
+    # A mistyped path must not become a request to the Hub.
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.exists()
+    if not is_name or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".ckpt"):
+        raise InputError(
+            f"pretrained={source} is neither a file nor a name like timm/resnet18.a1_in1k"
+        )
+
+    import huggingface_hub  # slow to load
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
+    except Exception as error:  # its own errors, or those of whichever HTTP client it uses
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"cannot get model.safetensors of {source} from Hugging Face: {reason}\n"
+            "Without a network, pass the path of a copy of that file."
+        ) from error
+
+
+def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) -> Any:
+    """Replace `variables` with the file's. Without `head`, the classifier starts at zero."""
+    tensors = _read(path)
+    _require_same_architecture(tensors, model, path)
+
+    def converted(name: str, shape: tuple[int, ...]) -> Any:
+        if name not in tensors:
+            raise InputError(f"{path} has no {name}")
+        tensor = tensors.pop(name)
+        if tensor.ndim in (2, 4):  # PyTorch has outputs first, then inputs, then the window
+            tensor = tensor.transpose(*range(2, tensor.ndim), 1, 0)
+        if tensor.shape != shape:
+            raise InputError(
+                f"{path}: {name} has shape {tensor.shape}, where the model has {shape}"
+            )
+        return tensor.astype(np.float32)
+
+    loaded = {}
+    for place, ours in flatten_dict(variables).items():
+        _, *modules, leaf = place
+        name = ".".join([*(_MODULES.get(m, m) for m in modules), _LEAVES.get(leaf, leaf)])
+        name = re.sub(r"stage(\d)_(first)?", lambda m: f"layer{m[1]}.{'0' * bool(m[2])}", name)
+        if modules == ["head"] and not head:
+            loaded[place] = np.zeros(ours.shape, np.float32)
+        elif "rest" in name:  # scanned blocks, stacked
+            names = [name.replace("rest", str(i + 1)) for i in range(ours.shape[0])]
+            loaded[place] = np.stack([converted(name, ours.shape[1:]) for name in names])
+        else:
+            loaded[place] = converted(name, ours.shape)
+    if extra := [name for name in tensors if not re.match(r"fc\.|.*num_batches_tracked", name)]:
+        raise InputError(f"{path} is not a plain ResNet: it also has {extra[0]}")
+    return unflatten_dict(loaded)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            # DataParallel and torch.compile leave these in front of every name.
+            return {
+                re.sub(r"^(module\.|_orig_mod\.|model\.)+", "", name): file.get_tensor(name)
+                for name in list(file.keys())
+            }
+    except (safetensors.SafetensorError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a readable safetensors file ({error}). A .pt or .pth file is a pickle, "
+            "and is never opened: save it again with safetensors.torch.save_file."
+        ) from error
+
+
+def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Path) -> None:
+    convolutions = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", n)) for n in tensors)
+    if not convolutions:
+        raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
+    if (depth := convolutions + 2) != model.depth:
+        raise InputError(f"{path} holds a ResNet-{depth}, so it needs model=resnet{depth}")
+    if model.stem != "imagenet" and np.shape(tensors.get("conv1.weight"))[2:] == (7, 7):
+        raise InputError(f"{path} has a 7x7 stem, so it needs model.stem=imagenet")

@@ -1,0 +1,133 @@
+"""model.safetensors: a classifier's arrays, and a JSON text that says how to build it."""
+
+import dataclasses
+import json
+import logging
+import os
+import pkgutil
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+from pydantic import BaseModel, Field, ValidationError
+
+from hotloop.files import atomic_write
+from hotloop.inputs import InputError
+from hotloop.vision.data import Dataset
+from hotloop.vision.data.decode import Side
+from hotloop.vision.models import CNN, MLP
+from hotloop.vision.resnet import ResNet
+
+FORMAT = 1
+FILE_NAME = "model.safetensors"
+_OURS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "resnet": ResNet}
+
+log = logging.getLogger(__name__)
+
+
+class Description(BaseModel):
+    format: int
+    model: str  # a name in _OURS, or the import path of the user's own
+    arguments: dict[str, Any]
+    classes: list[str]
+    image_shape: tuple[Side, Side, Annotated[int, Field(ge=1, le=4096)]]
+
+
+class Classifier(NamedTuple):
+    model: nn.Module
+    variables: Any
+    classes: list[str]
+    image_shape: tuple[int, int, int]
+
+
+def save(model: nn.Module, variables: Any, dataset: Dataset, folder: Path) -> None:
+    kind, ours = type(model), {kind: name for name, kind in _OURS.items()}
+    fields = [f for f in dataclasses.fields(model) if f.name not in ("parent", "name")]
+    values = {f.name: getattr(model, f.name) for f in fields}
+    # A default that JSON cannot hold, such as a function, comes back by itself.
+    arguments = {
+        f.name: values[f.name]
+        for f in fields
+        if values[f.name] is not f.default or _is_json(f.default)
+    }
+    if not _is_json(arguments):
+        log.warning("The model's arguments are not plain values, so predict cannot rebuild it.")
+    description = {
+        "format": FORMAT,
+        "model": ours.get(kind, f"{kind.__module__}.{kind.__qualname__}"),
+        "arguments": arguments,
+        "classes": dataset.classes,
+        "image_shape": dataset.train.images.shape[1:],
+    }
+    arrays = {
+        name: np.asarray(x, order="C") for name, x in flatten_dict(variables, sep="/").items()
+    }
+    with atomic_write(folder / FILE_NAME) as file:
+        file.write(
+            safetensors.numpy.save(arrays, {"hotloop": json.dumps(description, default=str)})
+        )
+
+
+def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier:
+    """From a run's folder or its file. A model of the user's own is imported only if `trusted`."""
+    path = Path(path).expanduser()
+    if path.is_dir():
+        path /= FILE_NAME
+    if not path.is_file():
+        raise InputError(f"there is no saved model at {path}")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            about = _description(file.metadata() or {})
+            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+        model = _build(about, trusted)
+        image = jax.ShapeDtypeStruct((1, *about.image_shape), np.uint8)
+        expected = flatten_dict(jax.eval_shape(model.init, jax.random.key(0), image), sep="/")
+        if {k: x.shape for k, x in expected.items()} != {k: x.shape for k, x in arrays.items()}:
+            raise InputError("its arrays do not fit the model that it describes")
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or no saved model ({error})") from error
+    return Classifier(model, unflatten_dict(arrays, sep="/"), about.classes, about.image_shape)
+
+
+def _description(metadata: dict[str, str]) -> Description:
+    if "hotloop" not in metadata:
+        raise InputError("it was not saved by an image recipe")
+    record = json.loads(metadata["hotloop"])
+    if isinstance(record, dict) and record.get("format") != FORMAT:
+        raise InputError(
+            f"it has format {record.get('format')}, and this hotloop reads {FORMAT}: upgrade it"
+        )
+    try:
+        return Description.model_validate(record)
+    except ValidationError as error:
+        raise InputError(f"its description is damaged: {error.errors()[0]['msg']}") from error
+
+
+def _build(about: Description, trusted: str | None) -> nn.Module:
+    if about.model not in _OURS and about.model != trusted:
+        raise InputError(
+            f"it needs the class {about.model}. If that is yours, add --trust {about.model}"
+        )
+    try:
+        kind = _OURS.get(about.model) or pkgutil.resolve_name(about.model)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"cannot import {about.model}: {error}") from error
+    return kind(**{name: _hashable(value) for name, value in about.arguments.items()})
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except TypeError:
+        return False
+    return True

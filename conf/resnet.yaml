@@ -1,0 +1,24 @@
+defaults:
+  - run
+  - _self_
+  - data: digits
+  - model: resnet20
+  - optimizer: nesterov  # also sets lr and weight_decay
+  - schedule: cosine
+  - experiment: null
+
+pretrained: null  # timm/resnet18.a1_in1k, timm/resnet50.a1_in1k, or a safetensors file
+train: all  # or head
+
+steps: 600
+every: 100  # steps in a chunk: validation, logging and stopping happen between chunks
+batch_size: 64
+accumulate: 1  # parts that a batch is cut into, to save memory
+label_smoothing: 0.1
+target_accuracy: null  # stop once validation accuracy reaches this
+
+augment:
+  _target_: hotloop.vision.augment.augment
+  pad: null  # pixels that an image may shift; by default an eighth of its side
+  flip: false  # left to right
+  cutout: 0  # side of a square that is blacked out

@@ -1,0 +1,6 @@
+"""Label new images with a saved model: python scripts/predict.py RUN_FOLDER IMAGES..."""
+
+from hotloop.vision.predict import main
+
+if __name__ == "__main__":
+    main()

@@ -6,7 +6,6 @@ Run it on a quiet machine. PyTorch takes part if it is installed.
 import argparse
 import importlib.util
 import os
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -15,14 +14,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import hydra
 import jax
 import numpy as np
-from omegaconf import OmegaConf
 
+from harness import configured
 from hotloop.loop import Loop, Timing
 from hotloop.measure import race
-from hotloop.run.config import parse_config
 from image_peers import torch_eager, torch_graph, usual_flax
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -51,10 +48,7 @@ def race_case(name: str, fashion: str, rounds: int, against: list[str]) -> None:
     overrides = case.overrides.split()
     if case.needs_fashion:
         overrides += ["data=idx", f"data.path='{fashion}'"]
-    recipe = runpy.run_path(str(RECIPE))
-    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        values: Any = OmegaConf.to_container(hydra.compose(RECIPE.stem, overrides))
-    cfg = parse_config(recipe["Config"], values)
+    recipe, cfg = configured(RECIPE.stem, *overrides)
     dataset = cfg.data()
     training = recipe["Training"](cfg, len(dataset.classes))
     key = jax.random.key(0)

@@ -39,6 +39,7 @@ def commands(out: Path, images: Path) -> list[list[str]]:
     return [
         *(["compare.py", *case, "--out", str(out / name)] for name, case in cases.items()),
         ["bench_image_classif.py", *race, "--fashion", str(images), "--rounds", "5"],
+        ["bench_resnet.py", "--only", "step", "--rounds", "3"],
     ]
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import runpy
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,9 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from hydra import compose, initialize_config_dir
-from omegaconf import OmegaConf
 
+from harness import configured
 from hotloop.files import shipped_recipes
 from hotloop.flows import Flow
 from hotloop.flows.backend import Floats
@@ -27,9 +25,7 @@ RECIPE = shipped_recipes()["flow"]
 @cache
 def recipe() -> tuple[Any, Any]:
     """The recipe's default config, and its `Training` for a number of dimensions."""
-    names = runpy.run_path(str(RECIPE))
-    with initialize_config_dir(str(RECIPE.parents[1] / "conf"), version_base="1.3"):
-        cfg = names["Config"].model_validate(OmegaConf.to_container(compose("flow")))
+    names, cfg = configured("flow")
     return cfg, cache(lambda dimensions: names["Training"](cfg, dimensions))
 
 

@@ -1,8 +1,9 @@
-"""What the benchmarks share: turns, new processes, peak memory and tables."""
+"""What the benchmarks share: a recipe's parts, turns, new processes, peak memory and tables."""
 
 import math
 import multiprocessing
 import os
+import runpy
 import statistics
 import subprocess
 import sys
@@ -12,9 +13,22 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import Any
 
+import hydra
+from omegaconf import OmegaConf
 from tabulate import tabulate
 
+from hotloop.files import shipped_recipes
 from hotloop.measure import race
+from hotloop.run.config import parse_config
+
+
+def configured(name: str, *overrides: str) -> tuple[dict[str, Any], Any]:
+    """What a recipe's file defines, and its checked config."""
+    path = shipped_recipes()[name]
+    recipe = runpy.run_path(str(path))
+    with hydra.initialize_config_dir(str(path.parents[1] / "conf"), version_base="1.3"):
+        values: Any = OmegaConf.to_container(hydra.compose(name, list(overrides)), resolve=True)
+    return recipe, parse_config(recipe["Config"], values)
 
 
 def seconds_and_peak_bytes(arguments: list[str], folder: str) -> tuple[float, int]:

@@ -36,7 +36,7 @@ def usual_flax(model: Any, train: Examples, batch_size: int, steps: int) -> Call
     params = model.init(jax.random.key(0), train.images[:1])
     create: Any = TrainState.create
     state = create(apply_fn=model.apply, params=params, tx=optax.adamw(1e-3))
-    batches = _shuffled_rows(len(train.labels), batch_size)
+    batches = shuffled_rows(len(train.labels), batch_size)
 
     def step(state: Any, batch: Examples) -> tuple[Any, jax.Array]:
         def loss_fn(params: Any) -> Any:
@@ -136,7 +136,7 @@ def _torch_training(
     return step, batches()
 
 
-def _shuffled_rows(count: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
+def shuffled_rows(count: int, batch_size: int) -> Iterator[NDArray[np.int64]]:
     generator = np.random.default_rng(0)
     while True:
         yield from generator.permutation(count)[: count - count % batch_size].reshape(

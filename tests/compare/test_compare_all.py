@@ -27,4 +27,4 @@ def test_it_runs_every_recipe_offline_and_goes_on_after_a_failure(tmp_path, monk
     with pytest.raises(SystemExit, match=r"these failed: compare\.py mbar$"):
         runpy.run_path(str(ROOT / "scripts/compare_all.py"), run_name="__main__")
     assert compared == [*shipped_recipes(), "image_classif"]
-    assert (tmp_path / "table.md").read_text().count("a table") == len(compared) + 1
+    assert (tmp_path / "table.md").read_text().count("a table") == len(compared) + 2

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.vision.conv import Conv
+from hotloop.vision.conv3x3 import Conv3x3
 from hotloop.vision.conv_block import ConvBlock
 from hotloop.vision.models import CNN
 from support import KEY, assert_close
@@ -98,3 +99,9 @@ def test_the_platform_chooses_the_convolution(monkeypatch, backend, is_native, s
     params = jax.eval_shape(model.init, KEY, images)
     program = jax.make_jaxpr(jax.grad(lambda params: model.apply(params, images).sum()))(params)
     assert ("conv_general_dilated" in str(program)) == is_native
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 5), (4, 3)])
+@pytest.mark.parametrize("channels", [3, 8, 17])
+def test_the_resnets_3x3_convolution_matches_the_native_one(size, channels):
+    assert_same((2, *size, channels), Conv3x3(4), nn.Conv(4, (3, 3)))

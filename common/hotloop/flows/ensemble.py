@@ -94,7 +94,7 @@ class Ensemble:
         )
 
     def _prepare(self, index: int, cluster: Cluster) -> list[Data]:
-        weights = self.chain.weights[cluster.rows] * cluster.shares
+        weights: Floats = self.chain.weights[cluster.rows] * cluster.shares
         folds = self.folds[index, cluster.rows] = self._deal(weights)
         kept, weights = self._thinned(weights, DISTINCT_ROWS)
         x, folds = self.chain.x[cluster.rows[kept]], folds[kept]

@@ -12,14 +12,9 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
-from hotloop.vision.conv3x3 import conv3x3
-
 Padding = str | Sequence[tuple[int, int]]
-
-_FEW_CHANNELS = 8  # below this, all nine neighbours together make a better matrix than three
 
 
 def convolve(
@@ -48,12 +43,7 @@ def convolve(
             precision=precision,
         )
     window = kernel.shape[:-2]
-    dilation = rhs_dilation or [1] * len(window)
-    plain = (window, tuple(strides), tuple(dilation)) == ((3, 3), (1, 1), (1, 1))
-    same = padding == "SAME" or np.array_equal(padding, np.ones((2, 2)))
-    if plain and same and kernel.shape[2] >= _FEW_CHANNELS:
-        return conv3x3(images, kernel)
-    patches = _patches(images, window, strides, padding, dilation)
+    patches = _patches(images, window, strides, padding, rhs_dilation or [1] * len(window))
     matrix = kernel.reshape(-1, kernel.shape[-1])
     product = jnp.matmul(patches.reshape(-1, len(matrix)), matrix, precision=precision)
     return product.reshape(*patches.shape[:-1], kernel.shape[-1])

@@ -6,16 +6,33 @@ row of the kernel, and those three are added with a shift up or down. The gradie
 recipe with the two directions swapped.
 """
 
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from hotloop.vision.conv import convolve
+
 _ROWS, _COLUMNS = 1, 2
 _NATIVE_CHANNELS = 16  # up to here, moving the pixels about costs more than the product gains
+_FEW_CHANNELS = 8  # below this, all nine neighbours together make the better matrix
+
+
+def _convolve(images: jax.Array, kernel: jax.Array, *args: Any, **options: Any) -> jax.Array:
+    if jax.default_backend() == "cpu" and kernel.shape[2] >= _FEW_CHANNELS:
+        return _conv3x3(images, kernel)
+    return convolve(images, kernel, *args, **options)
+
+
+Conv3x3 = partial(nn.Conv, kernel_size=(3, 3), padding=1, conv_general_dilated=_convolve)
+"""With a stride of 1 only. Unlike `Conv`, it has no forward-mode derivative on a CPU."""
 
 
 @jax.custom_vjp
-def conv3x3(images: jax.Array, kernel: jax.Array) -> jax.Array:
+def _conv3x3(images: jax.Array, kernel: jax.Array) -> jax.Array:
     """NHWC images and an HWIO kernel, with stride 1 and a pixel of padding."""
     if max(kernel.shape[2:]) <= _NATIVE_CHANNELS:
         layout = "NHWC", "HWIO", "NHWC"  # the only one that stays fast inside a loop
@@ -24,21 +41,21 @@ def conv3x3(images: jax.Array, kernel: jax.Array) -> jax.Array:
 
 
 def _forward(images: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    return conv3x3(images, kernel), (images, kernel)
+    return _conv3x3(images, kernel), (images, kernel)
 
 
 def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     images, kernel = saved
     spread = _spread(grad, _ROWS, -1)
     if max(kernel.shape[2:]) <= _NATIVE_CHANNELS:
-        of_images = conv3x3(grad, kernel[::-1, ::-1].swapaxes(2, 3))
+        of_images = _conv3x3(grad, kernel[::-1, ::-1].swapaxes(2, 3))
     else:
         of_images = _gathered(_times(spread, _matrix(kernel).T), _COLUMNS, -1)
     of_matrix = _flat(_spread(images, _COLUMNS, 1)).T @ _flat(spread)
     return of_images, of_matrix.reshape(3, -1, 3, kernel.shape[-1]).transpose(2, 0, 1, 3)
 
 
-conv3x3.defvjp(_forward, _backward)
+_conv3x3.defvjp(_forward, _backward)
 
 
 def _matrix(kernel: jax.Array) -> jax.Array:

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from hotloop.inputs import Count, Fraction, InputError
 from hotloop.vision.conv_block import ConvBlock
+from hotloop.vision.resnet import ResNet
 
 MAX_PARAMETERS = 10**9
 
@@ -52,11 +53,10 @@ def require_fit(model: nn.Module, images: jax.typing.ArrayLike, *, stateful: boo
     count = sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))
     if count > MAX_PARAMETERS:
         raise InputError(f"the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
-    if ("batch_stats" in variables) != stateful:
-        has, recipe = ("has no", "image_classif") if stateful else ("has", "resnet")
-        raise InputError(
-            f"this model {has} BatchNorm statistics: train it with the {recipe} recipe"
-        )
+    if stateful and "batch_stats" not in variables:
+        raise InputError("this model has no BatchNorm: train it with the image_classif recipe")
+    if not stateful and isinstance(model, ResNet):
+        raise InputError("this model has BatchNorm statistics: train it with the resnet recipe")
     return variables
 
 

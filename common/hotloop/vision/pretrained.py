@@ -114,5 +114,5 @@ def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Pat
         raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
     if (depth := convolutions + 2) != model.depth:
         raise InputError(f"{path} holds a ResNet-{depth}, so it needs model=resnet{depth}")
-    if model.stem != "imagenet" and np.shape(tensors.get("conv1.weight"))[2:] == (7, 7):
+    if model.stem != "imagenet" and np.shape(tensors.get("conv1.weight", 0))[2:] == (7, 7):
         raise InputError(f"{path} has a 7x7 stem, so it needs model.stem=imagenet")

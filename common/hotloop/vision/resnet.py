@@ -14,6 +14,7 @@ from pydantic import Field
 
 from hotloop.inputs import InputError
 from hotloop.vision.conv import Conv
+from hotloop.vision.conv3x3 import Conv3x3
 
 Precision = Literal["float32", "bfloat16"]
 
@@ -81,12 +82,12 @@ class _Layers:
         self._dtype, self._train = dtype, train
 
     def conv(self, name: str, channels: int, size: int, stride: int = 1) -> nn.Module:
-        # Not "SAME", which with a stride would pad one side more than PyTorch does.
-        shape = {"kernel_size": (size, size), "strides": stride, "padding": size // 2}
         init = nn.initializers.variance_scaling(2, "fan_out", "normal")
-        return Conv(
-            channels, **shape, use_bias=False, kernel_init=init, dtype=self._dtype, name=name
-        )
+        options: Any = {"use_bias": False, "kernel_init": init, "dtype": self._dtype, "name": name}
+        if (size, stride) == (3, 1):
+            return Conv3x3(channels, **options)
+        # Not "SAME", which with a stride pads one side only, where PyTorch pads both.
+        return Conv(channels, (size, size), stride, size // 2, **options)
 
     def norm(self, name: str, scale: float = 1) -> nn.Module:
         init = nn.initializers.constant(scale)

@@ -38,7 +38,7 @@ class Description(BaseModel):
 
 
 class Classifier(NamedTuple):
-    model: nn.Module
+    model: Any
     variables: Any
     classes: list[str]
     image_shape: tuple[int, int, int]
@@ -85,8 +85,9 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
             arrays = {name: file.get_tensor(name) for name in list(file.keys())}
         model = _build(about, trusted)
         image = jax.ShapeDtypeStruct((1, *about.image_shape), np.uint8)
-        expected = flatten_dict(jax.eval_shape(model.init, jax.random.key(0), image), sep="/")
-        if {k: x.shape for k, x in expected.items()} != {k: x.shape for k, x in arrays.items()}:
+        logits, expected = jax.eval_shape(model.init_with_output, jax.random.key(0), image)
+        shapes = {name: x.shape for name, x in flatten_dict(expected, sep="/").items()}
+        if shapes != {k: x.shape for k, x in arrays.items()} or logits.size != len(about.classes):
             raise InputError("its arrays do not fit the model that it describes")
     except InputError as error:
         raise InputError(f"{path}: {error}") from error

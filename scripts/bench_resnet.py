@@ -1,0 +1,91 @@
+"""Race the ResNet recipe's step against its peers, time its compilation, and print Markdown tables.
+
+Run it on a quiet machine. PyTorch takes part if it is installed. On a GPU, all compute in bfloat16.
+"""
+
+import argparse
+import importlib.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from harness import configured, in_new_process, show
+from hotloop.loop import Timing
+from hotloop.measure import race
+from hotloop.vision.data import Data, Examples
+from hotloop.vision.pretrained import starting_point
+from resnet_peers import pytorch, usual_flax
+
+
+def setting() -> tuple[str, int, int, Examples]:
+    """Precision, batch size, steps in a turn, and noise shaped as Fashion-MNIST."""
+    generator, rows = np.random.default_rng(0), 4096
+    images = generator.integers(0, 256, (rows, 28, 28, 1), np.uint8)
+    train = Examples(images, generator.integers(0, 10, rows, np.int32))
+    gpu = jax.default_backend() == "gpu"
+    return ("bfloat16", 256, 200, train) if gpu else ("float32", 64, 12, train)
+
+
+def ours(depth: int, *overrides: str) -> Callable[[], Timing]:
+    """The recipe's own loop, augmentation included."""
+    precision, batch_size, steps, train = setting()
+    shared = f"model.depth={depth}", f"model.precision={precision}", f"batch_size={batch_size}"
+    recipe, cfg = configured("resnet", *shared, "augment.flip=true", *overrides)
+    key, data = jax.random.key(0), jax.device_put(Data(train, None))
+    model, variables = starting_point(cfg.model(10), train.images[:1], key, None)
+    training = recipe["Training"](cfg, model)
+    state = training.init(variables)
+    return lambda: list(training.loop.run(state, data, key, steps=steps, every=steps))[-1].timing
+
+
+def step_times(args: argparse.Namespace) -> None:
+    precision, batch_size, steps, train = setting()
+    peer = args.depth, precision, train, batch_size, steps
+    rivals: dict[str, Callable[[], Any]] = {
+        "scan": ours(args.depth),
+        "scan, model.unroll=true": ours(args.depth, "model.unroll=true"),
+        "jit": ours(args.depth, "loop=jit"),
+        "usual Flax way": usual_flax(*peer),
+    }
+    if importlib.util.find_spec("torch"):
+        rivals["PyTorch eager"] = pytorch(*peer, compiled=False)
+        if jax.default_backend() == "gpu":
+            rivals["torch.compile"] = pytorch(*peer, compiled=True)
+    seconds = {name: np.array(t.rounds_s) for name, t in race(rivals, args.rounds).items()}
+    rows = []
+    for name, times in seconds.items():
+        low, ratio, high = np.percentile(times / seconds["scan"], [25, 50, 75])
+        rows.append([name, 1e3 * np.median(times) / steps, ratio, f"{low:.2f} to {high:.2f}"])
+    title = f"ResNet-{args.depth} in {precision}, batch {batch_size}, turns of {steps} steps"
+    show(title, rows, ["loop", "ms a step", "time against scan", "quartiles"])
+
+
+def compile_times(args: argparse.Namespace) -> None:
+    rows = []
+    for unroll in ("false", "true"):
+        shallow, deep = (in_new_process(_compile_s, depth, unroll) for depth in (20, 110))
+        rows.append([unroll, shallow, deep, deep / shallow])
+    show("Compilation, in seconds", rows, ["model.unroll", "depth 20", "depth 110", "ratio"])
+
+
+def _compile_s(depth: int, unroll: str) -> float:
+    return ours(depth, f"model.unroll={unroll}")().compile_s
+
+
+def main() -> None:
+    parts = {"step": step_times, "compile": compile_times}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--depth", type=int, choices=[8, 20, 56, 110], default=20)
+    parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=7, metavar="N")
+    args = parser.parse_args()
+    print(f"JAX {jax.__version__}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}")
+    for name in args.only:
+        parts[name](args)
+
+
+if __name__ == "__main__":
+    main()

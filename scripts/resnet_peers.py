@@ -1,0 +1,115 @@
+"""The CIFAR ResNet as people write it without hotloop, for the benchmark to race.
+
+Each function returns a call that takes `steps` Nesterov steps. Neither peer augments.
+"""
+
+import itertools
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+
+from hotloop.vision.data import Examples
+from image_peers import shuffled_rows
+
+
+def _widths(depth: int) -> list[int]:
+    return [width for width in (16, 32, 64) for _ in range(depth // 6)]
+
+
+class PlainResNet(nn.Module):
+    depth: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, images: jax.Array) -> jax.Array:
+        conv = partial(nn.Conv, kernel_size=(3, 3), padding=1, use_bias=False, dtype=self.dtype)
+        norm = partial(nn.BatchNorm, use_running_average=False, dtype=self.dtype)
+        x = nn.relu(norm()(conv(16)(images / 127.5 - 1)))
+        for width in _widths(self.depth):
+            stride = width // x.shape[-1]
+            y = norm()(conv(width)(nn.relu(norm()(conv(width, strides=stride)(x)))))
+            x = jnp.pad(x[:, ::stride, ::stride], [(0, 0)] * 3 + [(0, width - x.shape[-1])])
+            x = nn.relu(x + y)
+        return nn.Dense(10)(x.mean((1, 2)))
+
+
+def usual_flax(
+    depth: int, precision: str, train: Examples, batch_size: int, steps: int
+) -> Callable[[], Any]:
+    """A jitted step that donates its state, fed from the host, with no metric read back."""
+    model, optimizer = PlainResNet(depth, precision), optax.sgd(0.1, 0.9, nesterov=True)
+    variables = jax.jit(model.init)(jax.random.key(0), train.images[:1])
+    state = variables["params"], variables["batch_stats"], optimizer.init(variables["params"])
+    batches = shuffled_rows(len(train.labels), batch_size)
+
+    @partial(jax.jit, donate_argnames="state")
+    def step(state: Any, batch: Examples) -> Any:
+        params, stats, opt_state = state
+
+        def loss_fn(params: Any) -> Any:
+            variables = {"params": params, "batch_stats": stats}
+            logits, changed = model.apply(variables, batch.images, mutable="batch_stats")
+            losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
+            return losses.mean(), changed["batch_stats"]
+
+        grads, stats = jax.grad(loss_fn, has_aux=True)(params)
+        updates, opt_state = optimizer.update(grads, opt_state)
+        return optax.apply_updates(params, updates), stats, opt_state
+
+    def run() -> Any:
+        nonlocal state
+        for rows in itertools.islice(batches, steps):
+            state = step(state, train.take(rows))
+        return state
+
+    return run
+
+
+def pytorch(
+    depth: int, precision: str, train: Examples, batch_size: int, steps: int, *, compiled: bool
+) -> Callable[[], Any]:
+    """Channels-last, a fused optimizer, and float data on the device."""
+    import torch
+    from torch.nn import BatchNorm2d, Conv2d, functional
+
+    torch.set_flush_denormal(True)  # as XLA does on a CPU
+    torch.backends.cudnn.benchmark = True
+    device = "cuda" if jax.default_backend() == "gpu" else "cpu"
+    images = (torch.tensor(train.images, device=device) / 127.5 - 1).permute(0, 3, 1, 2)
+    labels = torch.tensor(train.labels, device=device).long()
+
+    def layer(inputs: int, outputs: int, stride: int = 1) -> Any:
+        conv = Conv2d(inputs, outputs, 3, stride, 1, bias=False)
+        return torch.nn.Sequential(conv, BatchNorm2d(outputs))
+
+    pairs = list(itertools.pairwise([16, *_widths(depth)]))
+    stem, head = layer(images.shape[1], 16), torch.nn.Linear(64, 10)
+    firsts, seconds = [layer(a, b, b // a) for a, b in pairs], [layer(b, b) for _, b in pairs]
+    network: Any = torch.nn.ModuleList([stem, *firsts, *seconds, head])
+    network.to(device, memory_format=torch.channels_last)
+    optimizer = torch.optim.SGD(network.parameters(), 0.1, 0.9, nesterov=True, fused=True)
+
+    def loss_fn(x: Any, y: Any) -> Any:
+        with torch.autocast(device, torch.bfloat16, enabled=precision == "bfloat16"):
+            x = stem(x).relu_()
+            for (a, b), first, second in zip(pairs, firsts, seconds, strict=True):
+                shortcut = x if a == b else functional.pad(x[..., ::2, ::2], (0, 0, 0, 0, 0, a))
+                x = (second(first(x).relu_()) + shortcut).relu_()
+            return functional.cross_entropy(head(x.mean((2, 3))), y)
+
+    forward = torch.compile(loss_fn, mode="reduce-overhead") if compiled else loss_fn
+
+    def run() -> Any:
+        for rows in torch.randint(len(labels), (steps, batch_size), device=device):
+            optimizer.zero_grad()
+            loss = forward(images[rows].contiguous(memory_format=torch.channels_last), labels[rows])
+            loss.backward()
+            optimizer.step()
+        return loss.item()  # waits for a GPU
+
+    return run

@@ -1,0 +1,82 @@
+import json
+
+import huggingface_hub
+import jax
+import ml_dtypes
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+import torch_resnet
+from hotloop.inputs import InputError
+from hotloop.vision.pretrained import load_into, locate, starting_point
+from hotloop.vision.resnet import ResNet
+from support import KEY
+
+PYTORCH = json.loads(torch_resnet.FIXTURE.read_text())
+IMAGES = torch_resnet.images()
+
+
+def logits(path, classes, depth, width):
+    model = ResNet(classes, depth, "imagenet", "imagenet", width, rgb=True)
+    variables = load_into(jax.eval_shape(model.init, KEY, IMAGES), model, path, head=True)
+    with jax.default_matmul_precision("highest"):
+        return jax.jit(model.apply)(variables, IMAGES)
+
+
+@pytest.mark.parametrize("depth", [18, 50])
+def test_logits_match_pytorchs(tmp_path, depth):
+    save_file(torch_resnet.small_weights(depth), tmp_path / "model.safetensors")
+    actual = logits(locate(str(tmp_path)), 5, depth, 8)
+    np.testing.assert_allclose(actual, PYTORCH[f"small{depth}"], atol=1e-3)
+
+
+@pytest.mark.parametrize("depth", [18, 50])
+def test_logits_of_timms_weights_match_pytorchs(depth):
+    name = f"timm/resnet{depth}.a1_in1k"
+    if not isinstance(
+        path := huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str
+    ):
+        pytest.skip(f"tests download nothing; first run: hf download {name} model.safetensors")
+    actual = logits(locate(path), 1000, depth, 64)[:, ::20]
+    np.testing.assert_allclose(actual, PYTORCH[name], atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
+def test_other_dtypes_and_wrapped_names_load(tmp_path, dtype):
+    weights = torch_resnet.small_weights(18)
+    save_file({f"module.{k}": x.astype(dtype) for k, x in weights.items()}, tmp_path / "w")
+    model = ResNet(3, 18, "imagenet", "imagenet", 8)
+    params = starting_point(model, IMAGES[..., :1], KEY, str(tmp_path / "w"))[1]["params"]
+    np.testing.assert_allclose(params["bn1"]["scale"], weights["bn1.weight"], rtol=1e-2)
+    np.testing.assert_array_equal(params["head"]["kernel"], np.zeros((64, 3)))
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "message"),
+    [
+        ({"depth": 34}, {}, "holds a ResNet-18, so it needs model=resnet18"),
+        ({"stem": "cifar"}, {}, "needs model.stem=imagenet"),
+        ({"width": 4}, {}, r"has shape \(8,\), where the model has \(4,\)"),
+        ({}, {"layer2.1.bn2.bias": None}, "has no layer2.1.bn2.bias"),
+        ({}, {"layer1.0.se.fc1.weight": np.zeros(1)}, "not a plain ResNet"),
+    ],
+)
+def test_weights_that_do_not_fit_are_refused(tmp_path, options, change, message):
+    weights = torch_resnet.small_weights(18) | change
+    save_file({k: x for k, x in weights.items() if x is not None}, tmp_path / "w")
+    model = ResNet(3, 18, "imagenet", "imagenet", 8).clone(**options)
+    with pytest.raises(InputError, match=message):
+        starting_point(model, IMAGES, KEY, str(tmp_path / "w"))
+
+
+def test_a_pickle_is_not_opened_and_a_mistyped_path_is_not_downloaded(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", pytest.fail)
+    (tmp_path / "weights").mkdir()
+    (tmp_path / "w.pth").write_bytes(b"\x80\x02cos\nsystem\n")
+    with pytest.raises(InputError, match="never opened"):
+        starting_point(ResNet(3), IMAGES, KEY, "w.pth")
+    for typo in ("weights/resnet", "wieghts/w.safetensors", "resnet18", "/a/b"):
+        with pytest.raises(InputError, match="neither a file nor a name"):
+            locate(typo)

@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import io
 import itertools
 import math
 import re
@@ -60,7 +61,7 @@ def read_rows(file: TextIO, header: list[str], separator: str) -> Any:
     file.seek(body)
     try:
         frame = pd.read_csv(
-            file,
+            _Tidied(file),
             sep=r"\s+" if separator == " " else separator,
             decimal=decimal,
             header=None,
@@ -76,6 +77,17 @@ def read_rows(file: TextIO, header: list[str], separator: str) -> Any:
             f"its header has {len(header)} columns, but its rows have {frame.shape[1]}"
         )
     return frame.iloc[:, : len(header)].dropna(how="all").set_axis(header, axis=1)
+
+
+class _Tidied(io.TextIOBase):
+    """A spreadsheet's #N/A must not pass for a comment, which would drop its row in silence."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def read(self, size: int | None = -1, /) -> str:
+        lines = self._file.read(size or -1) + self._file.readline()
+        return re.sub(r"#(N/A|[A-Z/0]{3,6}[!?])", "nan", lines).replace("\N{MINUS SIGN}", "-")
 
 
 def match_name(wanted: str, names: Iterable[str]) -> str | None:

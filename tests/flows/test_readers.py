@@ -27,6 +27,7 @@ SPELLINGS = {
     "spaces and a commented header": "# " + CLEAN.replace(",", "   "),
     "padding": CLEAN.replace(",", " , "),
     "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "typeset minus": CLEAN.replace(",4.0", ",40e\N{MINUS SIGN}1"),
     "capitals": CLEAN.upper(),
     "title": "My posterior, run 3\n\n" + CLEAN,
     "empty rows": ",,,\n" + CLEAN.replace("\n", "\n,,,\n\n", 5),
@@ -228,6 +229,9 @@ def test_faults_are_named(x, weights, selection, message):
     ("text", "message"),
     [
         ("", "no rows"),
+        (CLEAN.replace(LINES[3], "#N/A,0.1,0.2,1"), "a is not a finite number in row 3"),
+        (CLEAN.replace("\n0.", "\n1 000."), "a is not a finite number.*has '1 000"),
+        (CLEAN.replace("weight", "weight\nkg,m,s,none"), "lines 1 and 2 both look like its header"),
         ("a,b\n", "no row of numbers"),
         (CLEAN.replace("a,b,c", "a,b,a"), "more than one column is named a"),
         (CLEAN.replace(LINES[3], "0.1,oops,0.2,1"), "b is not a finite number in row 3"),
@@ -236,7 +240,7 @@ def test_faults_are_named(x, weights, selection, message):
         ("\n".join(LINES[1:]).replace(",", " "), "no header"),
         ("\0\1\2", "neither a text table"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_faulty_tables_are_named(tmp_path, text, message):
     (tmp_path / "chain.txt").write_text(text)

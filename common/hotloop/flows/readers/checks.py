@@ -1,5 +1,6 @@
 """Faults in a chain that would otherwise surface as NaN, or as a wrong density."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,8 @@ def numbers(column: NDArray[Any]) -> Floats:
 
 
 def is_text(column: NDArray[Any]) -> bool:
-    return column.dtype.kind not in "iuf" and bool(np.isnan(numbers(column[:1000])).mean() > 0.9)
+    """Or empty. Numbers in a spelling that cannot be read are not: they must raise an error."""
+    return not any(re.match(r"\W*\d", cell) for cell in column[:1000].astype(str))
 
 
 def weights(table: Table, column: NDArray[Any], *, log: bool) -> Floats:
@@ -47,7 +49,10 @@ def weights(table: Table, column: NDArray[Any], *, log: bool) -> Floats:
 def values(table: Table, name: str, prior: Prior, rows: Integers) -> Floats:
     x = numbers(table.columns[name])[rows]
     if (bad := ~np.isfinite(x)).any():
-        raise InputError(f"{name} is not a finite number in {_rows(table, rows[bad])}")
+        first = str(table.columns[name][rows[bad][0]])[:40]
+        raise InputError(
+            f"{name} is not a finite number in {_rows(table, rows[bad])}; the first has {first!r}"
+        )
     inside = np.clip(x, prior.low, prior.high)
     if (bad := abs(x - inside) > np.minimum(ROUNDING * abs(inside), x.std() / 1000)).any():
         raise InputError(

@@ -113,7 +113,10 @@ def _layout(lines: list[str]) -> tuple[int, str, list[str] | None]:
         )
     if not headers:
         return body[0], separator, None
-    header = max(headers, key=lambda i: (i in body, i))  # a plain line before a comment
+    plain = [i for i in headers if i in body]
+    if len(plain) > 1:
+        raise InputError(f"lines {plain[0] + 1} and {plain[1] + 1} both look like its header")
+    header = (plain or headers)[-1]
     return header + 1, separator, [cell.strip() for cell in cells[header]]
 
 

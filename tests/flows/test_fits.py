@@ -8,7 +8,7 @@ from scipy import stats
 from chains import REAL, chain_of, needs_real_chains, read
 from flow_cases import RUNS, TARGETS, curved, real_chains
 from flow_peers import fit
-from hotloop.flows.chain import looks_correlated
+from hotloop.flows.chain import neighbour_lag
 from hotloop.flows.clusters import find_clusters
 from hotloop.flows.ensemble import Ensemble
 from hotloop.flows.maf import MAF
@@ -70,6 +70,12 @@ def test_a_poor_fit_is_reported(generator):
     assert "the fit is poor" in analyse(ensemble, untrained, 0).warnings[0]
 
 
+def test_an_undeclared_edge_is_reported(generator):
+    x = generator.exponential(size=(4000, 2))
+    assert any("If there is a bound" in warning for warning in fitted(chain_of(x))[1].warnings)
+    assert not fitted(chain_of(x, priors={"a": [0, None], "b": [0, None]}))[1].warnings
+
+
 @pytest.mark.parametrize("sampler", RUNS)
 def test_standard_errors_match_the_scatter(sampler):
     chains = [RUNS[sampler](np.random.default_rng(seed)) for seed in range(40)]
@@ -80,11 +86,11 @@ def test_standard_errors_match_the_scatter(sampler):
 def test_correlation_is_told_from_order(generator):
     walkers = generator.normal(size=(200, 32, 2)).cumsum(0)
     modes = generator.normal(size=(6000, 2)) + np.repeat([-9, 0, 9], 2000)[:, None]
-    assert looks_correlated(walkers[:, 0].repeat(3, 0))
-    assert looks_correlated(walkers.reshape(-1, 2))
-    assert not looks_correlated(modes)
-    assert not looks_correlated(modes[modes[:, 0].argsort()])
-    assert not looks_correlated(RUNS["nested"](generator).x)
+    assert neighbour_lag(walkers[:, 0].repeat(3, 0)) == 1
+    assert neighbour_lag(walkers.reshape(-1, 2)) == 32
+    assert not neighbour_lag(modes)
+    assert not neighbour_lag(modes[modes[:, 0].argsort()])
+    assert not neighbour_lag(RUNS["nested"](generator).x)
 
 
 @pytest.mark.parametrize(("modes", "dimensions"), [(1, 1), (1, 8), (2, 8), (3, 2), (5, 3), (9, 2)])

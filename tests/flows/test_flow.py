@@ -6,6 +6,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -100,6 +101,7 @@ def test_shapes_follow_the_input():
     assert flow.log_prob(np.empty((0, 2))).shape == (0,)
     assert line.log_prob([0.1, 0.2, 0.3]).shape == (3,)
     assert isinstance(jax.jit(lambda key: flow.sample(3, key))(jax.random.key(0)), jax.Array)
+    assert flow.log_prob(pd.DataFrame({"b": [0.1], "a": [0.7]})) == flow.log_prob([0.7, 0.1])
     with pytest.raises(ValueError, match="last axis"):
         flow.log_prob([1, 2, 3])
     with pytest.raises(ValueError, match="unit cube"):

@@ -1,6 +1,7 @@
 import anesthetic
 import numpy as np
 import pytest
+from scipy import signal
 
 from chains import REAL, chain_of, needs_real_chains, read, write_getdist
 from hotloop.inputs import InputError
@@ -86,6 +87,30 @@ def test_burn_in_and_test_chains(tmp_path):
         read(root, test_chains=[2])
     with pytest.raises(InputError, match="leave no rows"):
         read(root, burn_in=150)
+
+
+@pytest.mark.parametrize("layout", ["3-D", "flat", "flat, labelled", "by walker"])
+def test_emcees_walkers_in_any_layout(tmp_path, layout):
+    noise = np.random.default_rng(0).normal(size=(1000, 32, 4))
+    x, walkers = signal.lfilter([1], [1, -0.97], noise, axis=0), np.tile(np.arange(32), (1000, 1))
+    x[:200] += 100
+    arrays = {
+        "3-D": {"samples": x},
+        "flat": {"samples": x.reshape(-1, 4)},
+        "flat, labelled": {"samples": x.reshape(-1, 4), "walker": walkers.ravel()},
+        "by walker": {"samples": x.swapaxes(0, 1).reshape(-1, 4), "walker": walkers.T.ravel()},
+    }
+    np.savez(tmp_path / "chain.npz", **arrays[layout])
+    chain = read(tmp_path / "chain.npz", burn_in=0.2)
+    assert_close(chain.x, x[200:].swapaxes(0, 1).reshape(-1, 4))
+    assert chain.effective_size == pytest.approx(25_600 * 0.03 / 1.97, rel=0.35)
+
+
+def test_chains_that_disagree_and_a_prior_that_cannot_be_theirs():
+    numbers = np.arange(300) // 100
+    assert not chain_of(X, extra={"chain": numbers}, priors={"a": {"mean": 0, "std": 1}}).warnings
+    assert "chains disagree" in chain_of(X + numbers[:, None], extra={"chain": numbers}).warnings[0]
+    assert "reweights nothing" in chain_of(X, priors={"a": {"mean": 9, "std": 1}}).warnings[0]
 
 
 def test_a_chain_that_an_editor_saved(tmp_path):
@@ -175,14 +200,21 @@ def test_nested_formats_agree(tmp_path):
     (tmp_path / "pc.paramnames").write_text("x0 x\n")
     samples = anesthetic.read_chains(tmp_path / "pc")
     samples.to_csv(tmp_path / "saved.csv")
-    np.savez(tmp_path / "plain", x0=samples.x0, logl=samples.logL, weights=samples.get_weights())
+    like_dynesty = {
+        "logl": samples.logL,
+        "logz": np.full(450, samples.logZ()),
+        "information": range(450),
+    }
+    np.savez(
+        tmp_path / "plain", samples=np.c_[samples.x0], weights=samples.get_weights(), **like_dynesty
+    )
 
     for name in ("pc", "pc_dead-birth.txt", "mn-", "old-", "saved.csv", "plain.npz"):
         chain = read(tmp_path / name)
         assert (chain.names, chain.correlated) == (("x0",), False)
         assert np.median(chain.live) == pytest.approx(50, abs=1)
         assert_close(chain.weights, samples.get_weights() / samples.get_weights().sum())
-        assert name == "plain.npz" or chain.log_evidence == pytest.approx(-1.38, abs=0.3)
+        assert chain.log_evidence == pytest.approx(-1.38, abs=0.3)
         with pytest.raises(InputError, match="nested run has no burn-in"):  # getdist 27
             read(tmp_path / name, burn_in=0.3)
     with pytest.raises(InputError, match="which holds mn-, old-, pc"):

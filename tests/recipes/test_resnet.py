@@ -178,8 +178,9 @@ def test_the_experiments_are_valid(name):
         ("model=cnn", "train it with the image_classif recipe"),
         ("optimizer=armijo", "only in the image_classif recipe"),
         ("model.precision=float16", "'float32' or 'bfloat16'"),
+        ("+data.path=here", "not a setting of this data"),
         ("augment.pad=-1", "augment.pad"),
-        ("pretrained=nowhere.safetensors", "neither a file nor a name"),
+        ("pretrained=nowhere.safetensors", "needs model=resnet18"),
     ],
 )
 def test_bad_settings(resnet, override, message):

@@ -76,7 +76,7 @@ def test_a_pickle_is_not_opened_and_a_mistyped_path_is_not_downloaded(tmp_path, 
     (tmp_path / "weights").mkdir()
     (tmp_path / "w.pth").write_bytes(b"\x80\x02cos\nsystem\n")
     with pytest.raises(InputError, match="never opened"):
-        starting_point(ResNet(3), IMAGES, KEY, "w.pth")
+        starting_point(ResNet(3, 18, "imagenet"), IMAGES, KEY, "w.pth")
     for typo in ("weights/resnet", "wieghts/w.safetensors", "resnet18", "/a/b"):
         with pytest.raises(InputError, match="neither a file nor a name"):
             locate(typo)

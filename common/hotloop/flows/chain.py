@@ -71,8 +71,8 @@ def resampled(weights: Floats, count: int, generator: np.random.Generator) -> In
     return np.searchsorted(total, (np.arange(count) + generator.uniform()) / count * total[-1])
 
 
-def looks_correlated(x: Floats) -> bool:
-    """Whether a row says anything about the next thousand, as with MCMC or interleaved walkers.
+def neighbour_lag(x: Floats) -> int:
+    """0 for independent rows, 1 for a Markov chain, and W for W walkers written in turn.
 
     For independent rows the signs of the steps have a correlation of -1/3 at lag 1, and none
     beyond. That still holds for rows sorted by likelihood or by mode, where `x` itself has trends.
@@ -81,6 +81,8 @@ def looks_correlated(x: Floats) -> bool:
     signs = signs[:, abs(signs.mean(0)) < 0.5]  # not a column that the rows were sorted by
     count = len(signs)
     products = fft.irfft(abs(fft.rfft(signs, 2 * count, axis=0)) ** 2, axis=0)
-    correlation = products[1 : max(min(count // 4, 1000), 2)] / np.maximum(products[0], 1)
+    correlation = products[1 : max(min(count // 4, 1025), 2)] / np.maximum(products[0], 1)
     correlation[0] += 1 / 3
-    return bool((abs(correlation) > 6 / count**0.5).any())
+    if not (abs(correlation) > 6 / count**0.5).any():
+        return 0
+    return int(correlation.mean(1).argmax()) + 1 if correlation.max() > 6 / count**0.5 else 1

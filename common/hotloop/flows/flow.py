@@ -1,14 +1,16 @@
 """A fitted density, in the user's units."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from hotloop.flows.backend import Array, Floats, namespace, special
 from hotloop.flows.maf import MAF, Params
@@ -104,6 +106,8 @@ class Flow:
 
     def member(self, index: int) -> "Flow":
         """One member of the ensemble. With one cluster, its `transform` is a smooth bijection."""
+        if not 0 <= index < (size := self.members.mean.shape[1]):
+            raise IndexError(f"the ensemble has members 0 to {size - 1}")
         return replace(self, members=jax.tree.map(lambda x: x[:, [index]], self.members))
 
     def untrained(self) -> "Flow":
@@ -126,7 +130,9 @@ class Flow:
         else:
             size = max(BLOCK // (self.maf.width * (1 + self.maf.bins)), 64)
             starts = range(0, max(len(rows), 1), size)
-            values = np.concatenate([function(rows[start : start + size]) for start in starts])
+            # On blocks this small, BLAS threads gain nothing, and on a busy machine they stall.
+            with _thread_pools().limit(limits=1) if len(rows) > 64 else nullcontext():
+                values = np.concatenate([function(rows[start : start + size]) for start in starts])
         return values.reshape(x.shape[:-1] + values.shape[1:])
 
     def _from_cube(self, cube: Array) -> Array:
@@ -161,6 +167,11 @@ class Flow:
         return np.linalg.inv(self.members.cholesky)
 
     def _points(self, x: Any) -> Array:
+        if hasattr(x, "keys"):  # a data frame or a dict
+            if missing := [name for name in self.names if name not in x]:
+                raise ValueError(f"there is no column {missing[0]}; pass an array to go by order")
+            xp = namespace(x[self.names[0]])
+            x = xp.stack([xp.asarray(x[name]) for name in self.names], -1)
         traced = isinstance(x, list | tuple) and any(isinstance(item, jax.Array) for item in x)
         x = (jnp if traced else namespace(x)).asarray(x, dtype=float)
         if len(self.names) == 1 and x.shape[-1:] != (1,):
@@ -168,6 +179,9 @@ class Flow:
         if x.shape[-1:] != (len(self.names),):
             raise ValueError(f"the last axis should hold {self.names}, but the shape is {x.shape}")
         return x
+
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def _log_sum_exp(x: Array) -> Array:

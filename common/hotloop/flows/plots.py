@@ -19,8 +19,9 @@ def corner(chain: Chain, samples: Floats) -> Figure:
     """Contours hold 68% and 95%."""
     count = min(len(chain.names), MOST_SHOWN)
     edges = [_edges(chain, samples, i) for i in range(count)]
-    quartiles = np.quantile(samples[:, :count], [0.25, 0.75], axis=0)
-    spreads = np.minimum(np.ptp(quartiles, axis=0) / 1.35 / np.diff(edges)[:, 0], BINS / 3)  # bins
+    # From the densest tenth, which is a quarter of a standard deviation; that keeps modes sharp.
+    ordered, tenth = np.sort(samples[:, :count], axis=0), len(samples) // 10
+    spreads = 4 * (ordered[tenth:] - ordered[:-tenth]).min(0) / np.diff(edges)[:, 0]  # in bins
 
     def densities(*columns: int) -> list[Floats]:
         bins = [edges[i] for i in columns]

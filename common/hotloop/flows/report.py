@@ -45,7 +45,9 @@ def summary(ensemble: Ensemble, statistics: Statistics) -> str:
         rows.append([name, *both, str(prior)])
     table = tabulate(rows, ["parameter", "chain", "flow", "prior"], disable_numparse=True)
 
-    masses = ", ".join(f"{mass:.1%}" for mass in ensemble.masses)
+    masses = ", ".join(
+        f"{c.name}: {m:.1%}" for c, m in zip(ensemble.clusters, ensemble.masses, strict=True)
+    )
     exact = f"; the exact entropy is {chain.entropy:.3f}" if chain.entropy else ""
     test = None if statistics.test_nll is None else f"{statistics.test_nll:.3f}"
     figures = {

@@ -54,6 +54,12 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
         np.column_stack([chain.x[rows], log_prob[rows]]),
         np.column_stack([samples, of_samples]),
     )
+    beyond = np.maximum((samples < chain.x.min(0)).mean(0), (samples > chain.x.max(0)).mean(0))
+    if beyond.max() > 0.005 + 5 / chain.effective_size:
+        warnings.append(
+            f"{beyond.max():.1%} of the flow's samples of {chain.names[beyond.argmax()]} lie past "
+            "the chain's last row. If there is a bound, declare it with priors="
+        )
     if bmd and bmd_of_samples and abs(bmd_of_samples - bmd.value) > 3 * bmd.error + bmd.value / 5:
         warnings.append(
             f"the BMD is {bmd.value:.2f} on the chain's rows, but {bmd_of_samples:.3g} on the "

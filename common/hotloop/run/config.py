@@ -101,7 +101,10 @@ def _describe(problem: Mapping[str, Any], values: Mapping[str, Any], top: Iterab
     if problem["type"] == "extra_forbidden":
         known = reduce(lambda group, name: group[name], groups, values) if groups else top
         guesses = difflib.get_close_matches(str(last), [k for k in known if k != last], n=1)
-        return f"{key} is not a setting" + "".join(f" (did you mean {k}?)" for k in guesses)
+        hint = "".join(f" (did you mean {k}?)" for k in guesses)
+        if not hint and groups and "_target_" in known:
+            hint = f" of this {groups[-1]}; --help lists the choices for {groups[-1]}="
+        return f"{key} is not a setting{hint}"
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(problem["input"], dict):
         return f"{key}: {reason}"

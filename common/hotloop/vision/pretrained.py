@@ -25,7 +25,7 @@ def starting_point(
     if source is None:
         require_fit(model, images, stateful=True)
         return model, jax.jit(model.init)(key, images)
-    if not isinstance(model, ResNet):
+    if not isinstance(model, ResNet) or model.family != "imagenet":
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     model = model.clone(rgb=True)
     return model, load_into(require_fit(model, images, stateful=True), model, locate(source))
@@ -110,6 +110,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Path) -> None:
     convolutions = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", n)) for n in tensors)
+    if "params/head/kernel" in tensors:
+        raise InputError(f"{path} is a run's own model, for predicting; it cannot be fine-tuned")
     if not convolutions:
         raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
     if (depth := convolutions + 2) != model.depth:

@@ -107,6 +107,32 @@ def warn_if_short(chain: Chain) -> None:
         )
 
 
+def warn_if_unlike_prior(chain: Chain) -> None:
+    for name, x, prior in zip(chain.names, chain.x.T, chain.priors, strict=True):
+        if prior.mean is None or prior.std is None:
+            continue
+        if (far := chain.mean(((x - prior.mean) / prior.std) ** 2) ** 0.5) > 4:
+            chain.warnings.append(
+                f"{name} lies {far:.0f} standard deviations from its prior's mean. Was the "
+                "chain run with that prior? priors= describes a chain, and reweights nothing"
+            )
+
+
+def chains_disagree(chain: Chain, which: Integers, warnings: list[str]) -> bool:
+    """By Gelman and Rubin's R - 1: the variance of the chains' means, over that within them."""
+    masses = np.bincount(which, chain.weights)
+    if len(masses) < 2 or len(which) < 50 * len(masses):
+        return False
+    ratios = []
+    for x in chain.x.T:
+        means = np.bincount(which, chain.weights * x) / masses
+        ratios.append(means.var(ddof=1) / max(chain.mean((x - means[which]) ** 2), 1e-300))
+    if apart := max(ratios) > 0.2:
+        worst = chain.names[np.argmax(ratios)]
+        warnings.append(f"the chains disagree: R - 1 is {max(ratios):.2g} for {worst}")
+    return apart
+
+
 def _rows(table: Table, rows: Integers) -> str:
     """As the user would count them: from 1, without the header, and within each chain's file."""
     column = match_name("chain", table.columns) if table.weights is not None else None

@@ -60,12 +60,13 @@ def read_npz(path: Path) -> Table:
         if sum(map(math.prod, shapes.values())) > MAX_NUMBERS:
             raise InputError(f"it holds more than the limit of {MAX_NUMBERS:,} numbers")
         matrices = [name for name, shape in shapes.items() if len(shape) > 1 and shape[1:] != (1,)]
-        if len(matrices) > 1 and (samples := match_name("samples", matrices)):
+        if (samples := match_name("samples", shapes)) and len(shapes[samples]) > 1:
             matrices = [samples]
-        if len(matrices) > 1 or (matrices and len(shapes[matrices[0]]) > 2):
+        if len(matrices) > 1 or (matrices and len(shapes[matrices[0]]) > 3):
             held = ", ".join(f"{name} {shapes[name]}" for name in matrices)
             raise InputError(f"it should hold one matrix, with a row for each sample, not {held}")
         columns = _matrix_columns(archive, matrices[0]) if matrices else {}
+        sampled = set(columns)
         lengths = [shape[0] for shape in shapes.values() if shape]
         rows = len(next(iter(columns.values()))) if columns else max(lengths, default=0)
         for name, shape in shapes.items():
@@ -75,11 +76,15 @@ def read_npz(path: Path) -> Table:
                 raise InputError(f"{name} has {shape[0]:,} rows, but the samples have {rows:,}")
     if not columns:
         raise InputError("it holds no samples")
-    return Table(columns)
+    return Table(columns, derived=set(columns) - sampled if sampled else set())
 
 
 def _matrix_columns(archive: Archive, name: str) -> dict[str, Any]:
-    matrix = archive.read(name)
+    matrix, walkers = archive.read(name), {}
+    if matrix.ndim == 3:  # as from emcee. There are more steps than walkers
+        matrix = matrix.swapaxes(0, 1) if len(matrix) > matrix.shape[1] else matrix
+        walkers["chain"] = np.arange(1, len(matrix) + 1).repeat(matrix.shape[1])
+        matrix = matrix.reshape(-1, matrix.shape[2])
     if len(matrix) < matrix.shape[1]:  # there are always more samples than parameters
         matrix = matrix.T
     names = _numbered(matrix.shape[1])
@@ -87,7 +92,7 @@ def _matrix_columns(archive: Archive, name: str) -> dict[str, Any]:
         names = archive.read(found, text=True).astype(str).ravel().tolist()
         if len(names) != matrix.shape[1]:
             raise InputError(f"{found} has {len(names)} names for {matrix.shape[1]} columns")
-    return _named(names, list(matrix.T))
+    return _named(names, list(matrix.T)) | walkers
 
 
 def _layout(lines: list[str]) -> tuple[int, str, list[str] | None]:

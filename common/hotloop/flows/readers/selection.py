@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hotloop.flows.backend import Floats, Integers
-from hotloop.flows.chain import Chain, looks_correlated
+from hotloop.flows.chain import Chain, neighbour_lag
 from hotloop.flows.clusters import MAX_CLUSTERS
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks
@@ -25,7 +25,8 @@ _LOG_WEIGHT = "(log|ln)(weights?|wts?|w)"
 _LOG_LIKELIHOOD = "(log|ln)(l|like|likelihood)"
 _BOOKKEEPING = re.compile(
     f"{_WEIGHT}|{_LOG_WEIGHT}|{_LOG_LIKELIHOOD}|chain|walker|draw|step|iteration|index|unnamed0|"
-    "clusters?|labels?|nlive|loglbirth|chi2.*|minuslog.*|lp|(log|ln)(p|prob|post|posterior|prior)"
+    "(log|ln)(z|zerr|vol)|ncall|clusters?|labels?|nlive|loglbirth|chi2.*|minuslog.*|lp|"
+    "(log|ln)(p|prob|post|posterior|prior)"
 )
 
 
@@ -72,18 +73,25 @@ class Selection(BaseModel):
 
         chain = chain_of(train)
         checks.require_density(chain)
+        lag = neighbour_lag(chain.x) if live is None else 0
+        if lag > 1 and not table.markov and np.ptp(_numbered(table.chains[train])) == 0:
+            table.notes.append(f"The rows were taken as {lag} walkers, written in turn.")
+            train = train[np.argsort(train % lag, kind="stable")]
+            chain = chain_of(train)
+        apart = checks.chains_disagree(chain, _numbered(table.chains[train]), table.warnings)
         chain = replace(
             chain,
-            correlated=live is None and (table.markov or looks_correlated(chain.x)),
+            correlated=table.markov or lag > 0 or apart,
             live=None if live is None else live[train],
             labels=checks.labels(table, label_column, train) if label_column else None,
-            log_evidence=table.log_evidence,
+            log_evidence=table.log_evidence if live is None else _log_evidence(table),
             entropy=table.entropy if len(names) == len(table.columns) else None,
             test=chain_of(test) if len(test) else None,
             notes=table.notes,
             warnings=table.warnings,
         )
         checks.warn_if_short(chain)
+        checks.warn_if_unlike_prior(chain)
         return chain
 
     def _weights(self, table: Table) -> tuple[Floats, str | None]:
@@ -101,6 +109,7 @@ class Selection(BaseModel):
         if not all(np.allclose(other, found[0], 1e-3, 1e-6) for other in found):
             raise InputError(f"{' and '.join(names)} disagree; choose with weight= or log_weight=")
         if found:
+            table.notes.append(f"The weights are from the column {names[0]}.")
             return found[0], names[0]
         if "w" in map(str.lower, table.columns) and "w" not in map(str.lower, self.params or ()):
             table.warnings.append(
@@ -151,14 +160,12 @@ class Selection(BaseModel):
         return tuple(priors[name] for name in names)
 
     def _rows(self, table: Table, weights: Floats, *, nested: bool) -> tuple[Integers, Integers]:
-        """For fitting, and for testing."""
+        """For fitting, with each chain in one stretch; and for testing."""
         if self.burn_in and nested:
             raise InputError("a nested run has no burn-in: its weights already see to that")
         if self.burn_in > 1 and self.burn_in % 1:
             raise InputError("burn_in should be a fraction below 1, or a whole number of rows")
-        column = match_name("chain", table.columns)
-        chains = table.columns[column] if column else np.ones(len(weights), int)
-        kept = np.ones(len(weights), bool)
+        chains, kept = table.chains, np.ones(len(weights), bool)
         for chain in dict.fromkeys(chains.tolist()) if self.burn_in else ():
             rows = np.flatnonzero(chains == chain)
             kept[rows[: int(self.burn_in * (len(rows) if self.burn_in < 1 else 1))]] = False
@@ -168,7 +175,10 @@ class Selection(BaseModel):
         testing = np.isin(chains, self.test_chains)
         if not (kept & ~testing).any():
             raise InputError("burn_in and test_chains leave no rows to fit")
-        return np.flatnonzero(kept & ~testing), np.flatnonzero(kept & testing)
+        train = np.flatnonzero(kept & ~testing)
+        return train[np.argsort(_numbered(chains[train]), kind="stable")], np.flatnonzero(
+            kept & testing
+        )
 
 
 def _live_points(table: Table, weights: Floats) -> Floats | None:
@@ -186,6 +196,20 @@ def _live_points(table: Table, weights: Floats) -> Floats | None:
     if len(falls) and np.ptp(weights[bulk]) > 0 and 0 < np.percentile(falls, 10) < 0.1:
         return np.full(len(weights), 1 / np.median(falls))
     return None
+
+
+def _log_evidence(table: Table) -> float | None:
+    """dynesty keeps a running value."""
+    if table.log_evidence is None and (names := _matching(table, "(log|ln)z")):
+        last = float(checks.numbers(table.columns[names[0]])[-1])
+        return last if np.isfinite(last) else None
+    return table.log_evidence
+
+
+def _numbered(chains: Any) -> Integers:
+    return np.unique(
+        chains if chains.dtype.kind in "iuf" else chains.astype(str), return_inverse=True
+    )[1]
 
 
 def _plain(name: str) -> str:

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.flows.backend import Floats
 from hotloop.flows.priors import Prior
+from hotloop.reading import match_name
 
 MAX_NUMBERS = 2**29
 
@@ -23,3 +25,11 @@ class Table:
     entropy: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def chains(self) -> NDArray[Any]:
+        """Which chain, or walker, each row is from."""
+        for name in ("chain", "walker"):
+            if column := match_name(name, self.columns):
+                return self.columns[column]
+        return np.ones(len(next(iter(self.columns.values()))), int)

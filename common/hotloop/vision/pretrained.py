@@ -24,7 +24,9 @@ def starting_point(
     """Variables, random or from `source`; and the model, with the pixel scaling that they need."""
     if source is None:
         require_fit(model, images, stateful=True)
-        return model, jax.jit(model.init)(key, images)
+        # This runs once, and optimizing it would take as long as compiling the training loop.
+        init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
+        return model, init(key, images)
     if not isinstance(model, ResNet) or model.family != "imagenet":
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     model = model.clone(rgb=True)

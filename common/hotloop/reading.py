@@ -4,6 +4,7 @@ import codecs
 import csv
 import io
 import itertools
+import json
 import math
 import re
 import zipfile
@@ -11,15 +12,18 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeVar
 
 from numpy.lib import format as npy
 from numpy.typing import NDArray
+from pydantic import BaseModel, ValidationError
 
 from hotloop.inputs import InputError
 
 MAX_TEXT_BYTES = 16 * 2**30
 HEADER_WITHIN = 50  # lines
+
+Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def open_text(path: Path) -> TextIO:
@@ -94,6 +98,19 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
     """The name itself, or else the only one that differs from it in letter case alone."""
     similar = [name for name in names if name.lower() == wanted.lower()]
     return wanted if wanted in similar else similar[0] if len(similar) == 1 else None
+
+
+def parse_description(text: str, schema: type[Schema], version: int) -> Schema:
+    """The JSON that a saved file carries. Its format is checked first, for the better message."""
+    record = json.loads(text)
+    if isinstance(record, dict) and record.get("format") != version:
+        raise InputError(
+            f"it has format {record.get('format')}, and this hotloop reads {version}: upgrade it"
+        )
+    try:
+        return schema.model_validate(record)
+    except ValidationError as error:
+        raise InputError(f"its description is damaged: {error.errors()[0]['msg']}") from error
 
 
 class Archive:

@@ -1,19 +1,18 @@
 """flow.npz: plain arrays, and a JSON text that describes them. Nothing is pickled."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from hotloop.files import atomic_write
 from hotloop.flows.flow import Flow, Members
 from hotloop.flows.maf import MAF
 from hotloop.flows.priors import Prior
 from hotloop.inputs import InputError
-from hotloop.reading import Archive, open_npz
+from hotloop.reading import Archive, open_npz, parse_description
 
 FORMAT = 1
 FILE_NAME = "flow.npz"
@@ -95,12 +94,4 @@ def _read(archive: Archive) -> Flow:
 def _description(archive: Archive) -> Description:
     if "description" not in archive.names:
         raise InputError("it is not a saved flow")
-    record = json.loads(str(archive.read("description", text=True)))
-    if isinstance(record, dict) and record.get("format") != FORMAT:
-        raise InputError(
-            f"it has format {record.get('format')}, and this hotloop reads {FORMAT}: upgrade it"
-        )
-    try:
-        return Description.model_validate(record)
-    except ValidationError as error:
-        raise InputError(f"its description is damaged: {error.errors()[0]['msg']}") from error
+    return parse_description(str(archive.read("description", text=True)), Description, FORMAT)

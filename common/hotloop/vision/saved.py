@@ -13,10 +13,11 @@ import jax
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from hotloop.files import atomic_write
 from hotloop.inputs import InputError
+from hotloop.reading import parse_description
 from hotloop.vision.data import Dataset
 from hotloop.vision.data.decode import Side
 from hotloop.vision.models import CNN, MLP
@@ -99,15 +100,7 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
 def _description(metadata: dict[str, str]) -> Description:
     if "hotloop" not in metadata:
         raise InputError("it was not saved by an image recipe")
-    record = json.loads(metadata["hotloop"])
-    if isinstance(record, dict) and record.get("format") != FORMAT:
-        raise InputError(
-            f"it has format {record.get('format')}, and this hotloop reads {FORMAT}: upgrade it"
-        )
-    try:
-        return Description.model_validate(record)
-    except ValidationError as error:
-        raise InputError(f"its description is damaged: {error.errors()[0]['msg']}") from error
+    return parse_description(metadata["hotloop"], Description, FORMAT)
 
 
 def _build(about: Description, trusted: str | None) -> nn.Module:

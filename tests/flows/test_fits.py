@@ -103,6 +103,12 @@ def test_modes_are_counted(modes, dimensions, generator):
     assert count_clusters(chain_of(turned)) == modes
 
 
+def test_chance_dips_in_many_dimensions_make_no_clusters():
+    for seed in range(6):
+        x = curved(30).draw(np.random.default_rng([seed, 1]), 10_000)[0]
+        assert len(find_clusters(curved(30).chain(x), "auto", np.random.default_rng(seed))) == 1
+
+
 def test_flat_rounded_and_weightless_rows_make_no_clusters(generator):
     x = generator.normal(size=(6000, 2))
     assert count_clusters(chain_of(generator.uniform(size=(3000, 6)))) == 1

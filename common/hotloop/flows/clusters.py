@@ -140,7 +140,7 @@ def _deepest_dip(projections: Floats, worth: float, least: float) -> Mask | None
         left = np.minimum.accumulate(widths, 1)
         right = np.minimum.accumulate(widths[:, ::-1], 1)[:, ::-1]
         depth = np.log(widths) - np.log(np.maximum(left, right))
-        depth -= 0.3 + 7 / independent**0.5  # more than chance gives a flat density
+        depth -= 0.3 + 9 / independent**0.5  # more than chance gives a flat density
         cuts = np.arange(depth.shape[1]) + run // 2
         depth[:, (cuts < least) | (cuts > count - least)] = 0
         axis, start = np.unravel_index(depth.argmax(), depth.shape)

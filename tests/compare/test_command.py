@@ -86,7 +86,7 @@ def test_a_recipe_that_fails_gets_one_message(own_recipe, capfd, fault, message)
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("resnot", "neither a file nor one of image_classif"),
+        ("resnot", "neither a file nor one of flow, image_classif"),
         ("image_classif --modes scan", "two or more"),
         ("image_classif --modes scan,fast", "two or more"),
         ("image_classif --repeats 0", "from 1 to 1000"),

@@ -85,10 +85,9 @@ class Training:
 
     def step(self, state: State, batch: Examples, key: jax.Array) -> tuple[State, Any]:
         batch = batch._replace(images=self.cfg.augment(batch.images, key))  # a new key each step
-        gradient = partial(jax.grad(self.loss, has_aux=True), state.params, state.frozen)
-        grads, (stats, metrics) = accumulated(gradient, self.cfg.accumulate)(
-            state.batch_stats, batch
-        )
+        of_part = partial(jax.grad(self.loss, has_aux=True), state.params, state.frozen)
+        gradient = accumulated(of_part, self.cfg.accumulate)
+        grads, (stats, metrics) = gradient(state.batch_stats, batch)
         updates, opt_state = self.optimizer.update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
         return State(params, state.frozen, stats, opt_state), metrics

@@ -16,7 +16,7 @@ BLOCKS = 20  # stretches of a Markov chain that are taken as independent of each
 @dataclass(frozen=True, eq=False)
 class Chain:
     names: tuple[str, ...]
-    x: Floats  # (rows, parameters), in the order of the file
+    x: Floats  # (rows, parameters), in the order of sampling, one chain after another
     weights: Floats  # positive, with a sum of 1
     priors: tuple[Prior, ...]
     correlated: bool = False  # as in MCMC

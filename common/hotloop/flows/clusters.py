@@ -72,9 +72,10 @@ def _found(chain: Chain, choice: int | str, generator: np.random.Generator) -> l
     grid = [np.median(np.diff(np.unique(column))) for column in points.T]
     points = (points + generator.uniform(-0.5, 0.5, points.shape) * grid - centre) / spread
 
-    # Correlation is not counted, as a chain that seldom changes mode would seem to have few rows.
-    worth = min(kish_size(chain.weights) / POINTS, 1) / (4 if chain.correlated else 1)
-    least = 2 * least_rows(len(chain.names)) / min(kish_size(chain.weights) / POINTS, 1)
+    rows_per_point = min(kish_size(chain.weights) / POINTS, 1)
+    least = 2 * least_rows(len(chain.names)) / rows_per_point
+    # A flat allowance for correlation: measured, a chain that seldom changes mode has few rows.
+    worth = rows_per_point / (4 if chain.correlated else 1)
     if isinstance(choice, int):
         labels = kmeans2(points, choice, minit="++", missing="warn", seed=generator)[1]
         groups = [points[labels == label] for label in range(choice)]

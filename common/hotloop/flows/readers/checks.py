@@ -118,7 +118,7 @@ def warn_if_unlike_prior(chain: Chain) -> None:
             )
 
 
-def chains_disagree(chain: Chain, which: Integers, warnings: list[str]) -> bool:
+def chains_disagree(chain: Chain, which: Integers) -> bool:
     """By Gelman and Rubin's R - 1: the variance of the chains' means, over that within them."""
     masses = np.bincount(which, chain.weights)
     if len(masses) < 2 or len(which) < 50 * len(masses):
@@ -129,7 +129,7 @@ def chains_disagree(chain: Chain, which: Integers, warnings: list[str]) -> bool:
         ratios.append(means.var(ddof=1) / max(chain.mean((x - means[which]) ** 2), 1e-300))
     if apart := max(ratios) > 0.2:
         worst = chain.names[np.argmax(ratios)]
-        warnings.append(f"the chains disagree: R - 1 is {max(ratios):.2g} for {worst}")
+        chain.warnings.append(f"the chains disagree: R - 1 is {max(ratios):.2g} for {worst}")
     return apart
 
 

@@ -67,18 +67,18 @@ class Selection(BaseModel):
             x = np.empty((len(rows), len(names)))
             for column, name, prior in zip(x.T, names, priors, strict=True):
                 column[:] = checks.values(table, name, prior, rows)
-            return Chain(
-                tuple(self.params or names), x, weights[rows] / weights[rows].sum(), priors
-            )
+            shown, shares = tuple(self.params or names), weights[rows] / weights[rows].sum()
+            return Chain(shown, x, shares, priors, notes=table.notes, warnings=table.warnings)
 
         chain = chain_of(train)
         checks.require_density(chain)
         lag = neighbour_lag(chain.x) if live is None else 0
-        if lag > 1 and not table.markov and np.ptp(_numbered(table.chains[train])) == 0:
+        which = _numbered(table.chains[train])
+        if lag > 1 and not table.markov and not which.any():
             table.notes.append(f"The rows were taken as {lag} walkers, written in turn.")
             train = train[np.argsort(train % lag, kind="stable")]
             chain = chain_of(train)
-        apart = checks.chains_disagree(chain, _numbered(table.chains[train]), table.warnings)
+        apart = checks.chains_disagree(chain, which)
         chain = replace(
             chain,
             correlated=table.markov or lag > 0 or apart,
@@ -87,8 +87,6 @@ class Selection(BaseModel):
             log_evidence=table.log_evidence if live is None else _log_evidence(table),
             entropy=table.entropy if len(names) == len(table.columns) else None,
             test=chain_of(test) if len(test) else None,
-            notes=table.notes,
-            warnings=table.warnings,
         )
         checks.warn_if_short(chain)
         checks.warn_if_unlike_prior(chain)
@@ -176,9 +174,8 @@ class Selection(BaseModel):
         if not (kept & ~testing).any():
             raise InputError("burn_in and test_chains leave no rows to fit")
         train = np.flatnonzero(kept & ~testing)
-        return train[np.argsort(_numbered(chains[train]), kind="stable")], np.flatnonzero(
-            kept & testing
-        )
+        by_chain = np.argsort(_numbered(chains[train]), kind="stable")
+        return train[by_chain], np.flatnonzero(kept & testing)
 
 
 def _live_points(table: Table, weights: Floats) -> Floats | None:

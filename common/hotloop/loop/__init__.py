@@ -7,6 +7,7 @@ from .batches import minibatch, per_example
 from .engine import Loop
 from .errors import LoopError, NonFiniteError
 from .results import Chunk, Solution, Status, Timing
+from .streams import Stream
 
 __all__ = [
     "Chunk",
@@ -15,6 +16,7 @@ __all__ = [
     "NonFiniteError",
     "Solution",
     "Status",
+    "Stream",
     "Timing",
     "minibatch",
     "per_example",

@@ -11,6 +11,7 @@ from .results import PyTree, Timing
 
 # Announced through `jax.monitoring` when a run has compiled, for profilers to start on.
 RUN_BEGINS = "/hotloop/run_begins"
+COMPILED = "/jax/core/compile/backend_compile_duration"  # also fires on a hit in the cache
 
 
 class Clock:
@@ -36,13 +37,13 @@ class Clock:
         finally:
             jax.monitoring.unregister_event_duration_listener(self._on_event)
 
-    def read(self, outputs: PyTree, steps: int) -> Timing:
+    def read(self, outputs: PyTree, steps: int, loader_wait_s: float = 0.0) -> Timing:
         """Wait for every leaf of `outputs`, where it lies: dispatch alone takes next to no time."""
         jax.block_until_ready(outputs)
         run_s = perf_counter() - self._started - self._compile_s
-        return Timing(self._compile_s, self._compilations, run_s, steps)
+        return Timing(self._compile_s, self._compilations, run_s, steps, loader_wait_s)
 
     def _on_event(self, event: str, duration_secs: float, **_: Any) -> None:
-        if event == "/jax/core/compile/backend_compile_duration":
+        if event == COMPILED:
             self._compile_s += duration_secs
             self._compilations += 1

@@ -7,13 +7,13 @@ before. Calling what it returns completes the chunk.
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from threading import Event
 from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
 
 from .checks import has_control_flow
+from .interrupts import Interrupts
 from .program import Carry, Program, Step, Summary
 from .results import PyTree
 from .schedule import Schedule
@@ -22,7 +22,7 @@ Pending = Callable[[], tuple[PyTree, Summary]]
 
 
 class Job(NamedTuple):
-    """What stays the same from chunk to chunk."""
+    """What stays the same from chunk to chunk, but for a stream's blocks in `data`."""
 
     data: PyTree
     key: jax.Array
@@ -75,8 +75,8 @@ class JitDriver:
     queue_ahead_below_s = 0.0
     head_start = 8  # steps queued to keep the device busy while the host logs
 
-    def __init__(self, program: Program, interrupted: Event) -> None:
-        self._interrupted = interrupted
+    def __init__(self, program: Program, interrupts: Interrupts) -> None:
+        self._interrupts = interrupts
         self._begin = jax.jit(program.begin, static_argnames="rows")
         self._compiled_advance = jax.jit(program.advance, donate_argnames="carry")
         self._advance: Callable[[Carry, PyTree, jax.Array], Carry] = self._compiled_advance
@@ -85,7 +85,7 @@ class JitDriver:
     def compile(self, state: PyTree, job: Job) -> None:
         carry, keys = self._start(state, job, job.schedule.start)
         self._compiled_advance.lower(carry, job.data, keys).compile()
-        self._summarize.lower(carry, job.data, np.int32(job.schedule.steps)).compile()
+        self._summarize.lower(carry, job.data, np.int32(job.schedule.steps), True).compile()
 
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
         carry, keys = self._start(state, job, start)
@@ -94,11 +94,10 @@ class JitDriver:
 
         def complete() -> tuple[PyTree, Summary]:
             nonlocal carry
-            for _ in range(length - self.head_start):
-                if self._interrupted.is_set():
-                    break
-                carry = self._advance(carry, job.data, keys)
-            return self._summarize(carry, job.data, np.int32(job.schedule.steps))
+            left = max(length - self.head_start, 0)
+            while left and not self._interrupts.is_set():
+                carry, left = self._advance(carry, job.data, keys), left - 1
+            return self._summarize(carry, job.data, np.int32(job.schedule.steps), not left)
 
         return complete
 
@@ -112,8 +111,8 @@ class ManualDriver(JitDriver):
 
     head_start = 1
 
-    def __init__(self, program: Program, interrupted: Event, plain_step: Step) -> None:
-        super().__init__(program, interrupted)
+    def __init__(self, program: Program, interrupts: Interrupts, plain_step: Step) -> None:
+        super().__init__(program, interrupts)
         self._program = program
         self._plain_step = plain_step
 

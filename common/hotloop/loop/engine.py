@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from operator import itemgetter
 from typing import Literal
@@ -16,10 +16,12 @@ from .checks import check_program, require_arrays
 from .clock import RUN_BEGINS, Clock
 from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver
 from .errors import LoopError, NonFiniteError, require_count
-from .program import Program, Report, Review, Sample, Step, Until, strongly_typed
+from .interrupts import Interrupts
+from .program import Program, Report, Review, Sample, Step, Summary, Until, strongly_typed
 from .replay import explain_non_finite
-from .results import Chunk, PyTree, Solution, Status
+from .results import Chunk, PyTree, Solution, Status, Timing
 from .schedule import Schedule
+from .streams import Feed, is_streamed
 
 
 class Loop:
@@ -57,7 +59,7 @@ class Loop:
         self._whole = whole
         self._parts = step, sample, report, until, unroll, review  # for a comparison's own loops
         self._plain_step = step
-        self._interrupted = threading.Event()
+        self._interrupts = Interrupts()
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
         self._program = Program(
             jax.jit(step),
@@ -70,9 +72,9 @@ class Loop:
         self._solve = jax.jit(self._program.whole, static_argnames="schedule")
         self._driver: Driver
         if mode == "manual":
-            self._driver = ManualDriver(self._program, self._interrupted, step)
+            self._driver = ManualDriver(self._program, self._interrupts, step)
         elif mode == "jit":
-            self._driver = JitDriver(self._program, self._interrupted)
+            self._driver = JitDriver(self._program, self._interrupts)
         else:
             self._driver = ScanDriver(self._program)
 
@@ -84,11 +86,20 @@ class Loop:
         A chunk with a non-finite metric is the last: it is yielded, and
         then `NonFiniteError` is raised.
         """
-        clock, schedule = Clock(), Schedule(steps, every, start)
-        with clock.compiling():
-            state, job = self._checked(state, data, key, schedule, whole=self._whole)
-        if start < steps:
-            yield from (self._run_whole if self._whole else self._run_chunks)(state, job, clock)
+        schedule = Schedule(steps, every, start)
+        if self._whole:
+            _refuse_streams(data)
+        with closing(Feed(data, key, schedule)) as feed:
+            data, clock = feed.first(), Clock()
+            with clock.compiling():
+                state, job = self._checked(state, data, key, schedule, whole=self._whole)
+            self._interrupts.shared = not all(
+                x.is_fully_addressable for x in jax.tree.leaves(state)
+            )
+            if start < steps and self._whole:
+                yield from self._run_whole(state, job, clock)
+            elif start < steps:
+                yield from self._run_chunks(state, job, feed, clock)
 
     def solve(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
@@ -97,32 +108,23 @@ class Loop:
 
         A non-finite metric raises nothing here: read the solution's `status`.
         """
+        _refuse_streams(data)
         state, job = self._checked(state, data, key, Schedule(steps, every, start), whole=True)
         solution: Solution = self._solve(state, *job)
         return solution
 
     @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """In this block, Ctrl-C ends `run` within a chunk, with the status INTERRUPTED.
+    def interruptible(self, *signals: int) -> Iterator[list[int]]:
+        """In this block, Ctrl-C or one of `signals` ends `run` within a chunk, as INTERRUPTED.
 
-        A second Ctrl-C raises KeyboardInterrupt as usual. So does the first in a whole run.
+        Yields the list of those received. A second Ctrl-C raises KeyboardInterrupt as usual.
+        A whole run catches none.
         """
         if self._whole or threading.current_thread() is not threading.main_thread():
-            yield
+            yield []
             return
-
-        # A flag, as Python drops a KeyboardInterrupt that lands in JAX's garbage-collector hook.
-        def on_interrupt(*_: object) -> None:
-            if self._interrupted.is_set():
-                raise KeyboardInterrupt
-            self._interrupted.set()
-
-        previous = signal.signal(signal.SIGINT, on_interrupt)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, previous)
-            self._interrupted.clear()
+        with self._interrupts.catching(signal.SIGINT, *signals) as received:
+            yield received
 
     def _checked(
         self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule, *, whole: bool
@@ -138,15 +140,22 @@ class Loop:
             self._passed.add(signature)
         return state, Job(data, key, schedule)
 
-    def _run_chunks(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
-        schedule, driver = job.schedule, self._driver
+    def _run_chunks(self, state: PyTree, job: Job, feed: Feed, clock: Clock) -> Iterator[Chunk]:
+        schedule, driver, interrupts = job.schedule, self._driver, self._interrupts
+        # Processes must all launch the same programs, so there the clock decides nothing.
+        may_hurry = not (interrupts.shared or feed.streaming)
 
         def launch(state: PyTree, start: int) -> Pending | None:
-            length = schedule.length_at(start)
-            return driver.launch(state, job, start, length) if length else None
+            nonlocal job
+            if not (length := schedule.length_at(start)):
+                return None
+            job = job._replace(data=feed.take(job.data))
+            feed.read_ahead(job.data, start + length)
+            return driver.launch(state, job, start, length)
 
         with clock.compiling():
             driver.compile(state, job)
+            interrupts.confer()
             jax.monitoring.record_event(RUN_BEGINS)
         with clock.running():
             pending = launch(state, schedule.start)
@@ -154,30 +163,29 @@ class Loop:
         start, elapsed_s, chunk_s = schedule.start, 0.0, math.inf
         while pending:
             with clock.running():
-                new_state, summary = pending()
-                early = chunk_s < driver.queue_ahead_below_s and not self._interrupted.is_set()
-                if early:
+                (new_state, summary), pending, this_job = pending(), None, job
+                if may_hurry and chunk_s < driver.queue_ahead_below_s and not interrupts.is_set():
                     pending = launch(new_state, start + schedule.length_at(start))
                 step, status = int(summary.step), Status(int(summary.status))
-                timing = clock.read(new_state, step - schedule.start)
-                if status is Status.RUNNING and self._interrupted.is_set():
+                timing = clock.read(new_state, step - schedule.start, feed.waited_s)
+                interrupts.confer()
+                if status is Status.RUNNING and interrupts.is_set():
                     status = Status.INTERRUPTED
                 if status is not Status.RUNNING:
                     pending = None
-                elif not early:
+                elif not pending and feed.ready():
                     pending = launch(new_state, step)
 
             # The device works on the next chunk while the caller handles this one.
-            metrics, per_step, report = jax.tree.map(
-                np.asarray, (summary.metrics, summary.per_step, summary.report)
-            )
-            per_step = jax.tree.map(itemgetter(slice(step - start)), per_step)
-            chunk = Chunk(step, new_state, metrics, per_step, report, status, timing)
+            chunk = chunk_of(new_state, summary, start, status, timing)
             yield chunk
             if status is Status.NON_FINITE:
-                raise self._non_finite(state, job, start, int(summary.bad_step), chunk)
+                raise self._non_finite(state, this_job, start, int(summary.bad_step), chunk)
             state, start = new_state, step
             elapsed_s, chunk_s = timing.run_s, timing.run_s - elapsed_s
+            if status is Status.RUNNING and not pending:  # the loader is late, or has failed
+                with clock.running():
+                    pending = launch(state, start)
 
     def _run_whole(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
         with clock.compiling():
@@ -203,11 +211,27 @@ class Loop:
         self, state: PyTree, job: Job, start: int, bad_step: int, chunk: Chunk
     ) -> NonFiniteError:
         """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
+        if self._interrupts.shared:  # a replay would stop in one process, and hang the others
+            return NonFiniteError(f"A metric is not finite at step {bad_step}.", bad_step, None)
         for first, length in Schedule(bad_step, job.schedule.every, start):
             driver = self._driver
             mid_chunk = (first + length) % job.schedule.every
             if mid_chunk and self._program.review:
-                driver = JitDriver(replace(self._program, review=None), self._interrupted)
+                driver = JitDriver(replace(self._program, review=None), self._interrupts)
             state, _ = driver.launch(state, job, first, length)()
         eager = replace(self._program, step=self._plain_step)
         return explain_non_finite(eager, state, job, bad_step, chunk)
+
+
+def chunk_of(state: PyTree, summary: Summary, start: int, status: Status, timing: Timing) -> Chunk:
+    step = int(summary.step)
+    metrics, per_step, report = jax.tree.map(
+        np.asarray, (summary.metrics, summary.per_step, summary.report)
+    )
+    per_step = jax.tree.map(itemgetter(slice(step - start)), per_step)
+    return Chunk(step, state, metrics, per_step, report, status, timing)
+
+
+def _refuse_streams(data: PyTree) -> None:
+    if is_streamed(data):
+        raise LoopError("a whole run never returns to the host, so it cannot read streamed data")

@@ -81,12 +81,16 @@ class Program:
         state, metrics = self.take_step(state, data, keys, tally.start + tally.taken)
         return Carry(state, _record(tally, metrics))
 
-    def summarize(self, carry: Carry, data: PyTree, steps: ArrayLike) -> tuple[PyTree, Summary]:
+    def summarize(
+        self, carry: Carry, data: PyTree, steps: ArrayLike, complete: ArrayLike = True
+    ) -> tuple[PyTree, Summary]:
+        """A chunk that was cut short is neither reviewed nor judged, so a resume is exact."""
         state, (start, taken, per_step) = carry
         step = start + taken
         report = self.report(state, data)
         if self.review:
-            state = strongly_typed(self.review(state, report))
+            reviewed = strongly_typed(self.review(state, report))
+            state = jax.tree.map(partial(jnp.where, complete), reviewed, state)
 
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))
@@ -97,7 +101,9 @@ class Program:
         failed = bad_row < taken
 
         status = jnp.where(step == steps, Status.STEPS, Status.RUNNING)
-        status = jnp.where(self.until(state, report), Status.CONVERGED, status)
+        status = jnp.where(
+            jnp.logical_and(self.until(state, report), complete), Status.CONVERGED, status
+        )
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
         means = jax.tree.map(partial(_mean, taken), per_step)

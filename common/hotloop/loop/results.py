@@ -27,6 +27,7 @@ class Timing:
     compilations: int
     run_s: float  # wall time since, until the device had finished the chunk
     steps: int
+    loader_wait_s: float = 0.0  # of run_s, with the device idle for want of a stream's next block
 
     @property
     def steps_per_s(self) -> float:

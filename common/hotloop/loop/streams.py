@@ -1,0 +1,96 @@
+"""Examples that stay on the host, and reach the device a chunk's worth at a time."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from .batches import Block, batch_rows, require_batch
+from .results import PyTree
+from .schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Put it in a loop's data in place of the examples, and `minibatch` gives the same batches.
+
+    `read` takes row numbers of shape (steps, batch_size), and returns arrays with those leading
+    axes. It is called in a thread, while the device works on the chunk before.
+    """
+
+    count: int
+    batch_size: int
+    read: Callable[[NDArray[Any]], PyTree]
+
+    def __post_init__(self) -> None:
+        require_batch(self.batch_size, self.count)
+
+
+def is_streamed(data: PyTree) -> bool:
+    return any(isinstance(leaf, Stream) for leaf in jax.tree.leaves(data))
+
+
+def with_blocks(data: PyTree, key_words: NDArray[Any], first: int, steps: int) -> PyTree:
+    """`data`, with the batches of these steps in place of each stream."""
+
+    def load(leaf: Any) -> Any:
+        if not isinstance(leaf, Stream):
+            return leaf
+        rows = batch_rows(leaf.count, leaf.batch_size, key_words, np.arange(first, first + steps))
+        return jax.device_put(Block(np.int32(first), leaf.read(rows)))
+
+    return jax.tree.map(load, data)
+
+
+def sampling_words(key: jax.Array) -> NDArray[Any]:
+    """The bits of the key that a run's `sample` gets."""
+    return np.asarray(jax.random.key_data(jax.random.split(key)[0]))
+
+
+class Feed:
+    """Each chunk's data in turn. A stream's next block is read while the last one is in use."""
+
+    def __init__(self, data: PyTree, key: jax.Array, schedule: Schedule) -> None:
+        self.streaming = is_streamed(data)
+        self.waited_s = 0.0
+        self._source, self._schedule = data, schedule
+        self._next: Future[PyTree] | None = None
+        if self.streaming:
+            self._words, self._reader = sampling_words(key), ThreadPoolExecutor(1)
+
+    def first(self) -> PyTree:
+        return self._read(self._schedule.start) if self.streaming else self._source
+
+    def read_ahead(self, data: PyTree, start: int) -> None:
+        """Begin on the chunk at `start`. Whatever in `data` is no block stays on the device."""
+        self._next = None
+        if self.streaming and self._schedule.length_at(start):
+            self._source = jax.tree.map(
+                lambda old, placed: old if isinstance(old, Stream) else placed, self._source, data
+            )
+            self._next = self._reader.submit(self._read, start)
+
+    def ready(self) -> bool:
+        return not self._next or (self._next.done() and not self._next.exception())
+
+    def take(self, data: PyTree) -> PyTree:
+        """The data for the chunk after the one that used `data`."""
+        if not self._next:
+            return data
+        began = perf_counter()
+        data = self._next.result()
+        self.waited_s += perf_counter() - began
+        return data
+
+    def close(self) -> None:
+        if self.streaming:
+            self._reader.shutdown(wait=False)
+
+    def _read(self, start: int) -> PyTree:
+        # All blocks have one shape, so that a short chunk needs no program of its own.
+        return with_blocks(self._source, self._words, start, self._schedule.longest)

@@ -1,5 +1,6 @@
 defaults:
   - run
+  - training
   - _self_
 
 # A chain's root, file or folder; a CSV table; or an .npz.

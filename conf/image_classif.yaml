@@ -1,5 +1,6 @@
 defaults:
   - run
+  - training
   - _self_
   - data: digits
   - model: mlp
@@ -11,3 +12,4 @@ steps: 5000
 every: 1000  # steps in a chunk: validation, logging and stopping happen between chunks
 batch_size: 32
 target_accuracy: null  # stop once validation accuracy reaches this
+objective: valid_loss  # or valid_accuracy: ranks a sweep, and picks the best checkpoint

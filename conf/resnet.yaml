@@ -1,5 +1,6 @@
 defaults:
   - run
+  - training
   - _self_
   - data: digits
   - model: resnet20
@@ -10,12 +11,14 @@ defaults:
 pretrained: null  # timm/resnet18.a1_in1k, timm/resnet50.a1_in1k, or a safetensors file
 train: all  # or head
 
+devices: all  # or how many of them share each batch
 steps: 600
 every: 100  # steps in a chunk: validation, logging and stopping happen between chunks
 batch_size: 64
 accumulate: 1  # parts that a batch is cut into, to save memory
 label_smoothing: 0.1
 target_accuracy: null  # stop once validation accuracy reaches this
+objective: valid_loss  # or valid_accuracy: ranks a sweep, and picks the best checkpoint
 
 augment:
   _target_: hotloop.vision.augment.augment

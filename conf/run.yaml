@@ -3,6 +3,8 @@ defaults:
   - _self_
   - loop: scan
   - logger: console
+  - search: null
+  - launcher: null
 
 seed: 0
 compilation_cache: true  # keep compiled programs in the user's cache folder

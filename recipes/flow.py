@@ -4,9 +4,8 @@ python recipes/flow.py loop=scan
 python recipes/flow.py input=CHAIN 'params=[a,b,c]' burn_in=0.3
 """
 
-import sys
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import optax
@@ -16,14 +15,14 @@ from hotloop.flows.ensemble import BatchSize, Data, Ensemble, Rows, Size
 from hotloop.flows.maf import MAF, Params
 from hotloop.flows.statistics import analyse
 from hotloop.flows.stopping import Best
-from hotloop.inputs import Count, NonNegative, Positive
+from hotloop.inputs import Count
 from hotloop.loop import Loop
-from hotloop.run import Run, RunConfig, recipe
+from hotloop.run import Rates, Runs, Start, TrainingConfig, TrainingRun, recipe
 
 Metrics = dict[str, jax.Array]
 
 
-class Config(RunConfig, readers.Selection):
+class Config(TrainingConfig, readers.Selection):
     """The keys of conf/flow.yaml, checked before anything runs."""
 
     input: str | None
@@ -33,25 +32,22 @@ class Config(RunConfig, readers.Selection):
     bins: storage.Bins | None
     patience: Count
     batch_size: BatchSize
-    lr: Positive
-    weight_decay: NonNegative
+    objective: Literal["valid_nll"] = "valid_nll"
 
 
 class State(NamedTuple):
-    """Arrays have a leading axis of members: one for each cluster and place in the ensemble."""
+    """All but the rates have an axis of members: each cluster's, for each place in the ensemble."""
 
     params: Params
     opt_state: Any
     smoothed: Params  # a running mean: as good as a decayed learning rate, wherever training stops
     best: Best
+    rates: Rates
 
 
 class Training:
     def __init__(self, cfg: Config, dimensions: int) -> None:
-        self.maf = MAF.sized_for(dimensions, cfg.layers, cfg.width, cfg.bins)
-        # Both act on each number alone, so members cannot affect each other.
-        adam = optax.adamw(cfg.lr, b2=0.99, weight_decay=cfg.weight_decay)
-        self.optimizer = optax.chain(optax.clip(1.0), adam)
+        self.cfg, self.maf = cfg, MAF.sized_for(dimensions, cfg.layers, cfg.width, cfg.bins)
         self.loop = Loop(
             self.step,
             lambda data, key, n: jax.tree.map(itemgetter(n % len(data.batches.z)), data.batches),
@@ -61,10 +57,15 @@ class Training:
             **dict(cfg.loop),
         )
 
-    def init(self, ensemble: Ensemble) -> State:
-        params, nll = ensemble.init(self.maf)
-        opt_state = jax.jit(self.optimizer.init)(params)
-        return State(params, opt_state, params, Best.starting_at(params, nll))
+    def optimizer(self, rates: Rates) -> Any:
+        """Both parts act on each number alone, so members cannot affect each other."""
+        adam = optax.adamw(rates.lr, b2=0.99, weight_decay=rates.weight_decay)
+        return optax.chain(optax.clip(1.0), adam)
+
+    def init(self, ensemble: Ensemble, rates: Rates | None = None) -> State:
+        (params, nll), rates = ensemble.init(self.maf), rates or self.cfg.rates
+        opt_state = jax.jit(self.optimizer(rates).init)(params)
+        return State(params, opt_state, params, Best.starting_at(params, nll), rates)
 
     def nll(self, params: Params, rows: Rows) -> jax.Array:
         """Of each member."""
@@ -75,11 +76,12 @@ class Training:
             nll = self.nll(params, batch)
             return nll.sum(), nll @ batch.share
 
-        grads, nll = jax.grad(loss_fn, has_aux=True)(state.params)
-        updates, opt_state = self.optimizer.update(grads, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
-        smoothed = optax.incremental_update(params, state.smoothed, 0.03)
-        return State(params, opt_state, smoothed, state.best), {"nll": nll}
+        params, opt_state, smoothed, best, rates = state
+        grads, nll = jax.grad(loss_fn, has_aux=True)(params)
+        updates, opt_state = self.optimizer(rates).update(grads, opt_state, params)
+        params = optax.apply_updates(params, updates)
+        smoothed = optax.incremental_update(params, smoothed, 0.03)
+        return State(params, opt_state, smoothed, best, rates), {"nll": nll}
 
     def validate(self, state: State, data: Data) -> Metrics:
         each = self.nll(state.smoothed, data.valid)
@@ -90,25 +92,29 @@ class Training:
 
 
 @recipe(Config, config_path="../conf", config_name="flow")
-def main(cfg: Config) -> None:
-    chain = readers.read(cfg.input, cfg, cfg.seed)
-    ensemble = Ensemble(chain, cfg.clusters, cfg.ensemble, cfg.batch_size, cfg.seed)
-    training = Training(cfg, len(chain.names))
-    state, key, loop = training.init(ensemble), jax.random.key(cfg.seed), training.loop
+def main(cfg: Config) -> float | None:
+    runs = Runs(cfg, data_parallel=False)  # one, or the members of a sweep
+    chain_for = readers.reader(cfg.input, cfg)
+    training = Training(cfg, len(chain_for(cfg.seed).names))
+    shape = cfg.clusters, cfg.ensemble, cfg.batch_size
+    ensembles = {run: Ensemble(chain_for(run.cfg.seed), *shape, run.cfg.seed) for run in runs}
 
-    run = Run(cfg.logger())
-    with run.watching(loop):
-        for chunk in loop.run(state, ensemble.data, key, steps=cfg.steps, every=cfg.every):
-            run.log(chunk)
+    def start(run: TrainingRun) -> Start:
+        state = training.init(ensembles[run], run.cfg.rates)
+        return Start(state, ensembles[run].data, jax.random.key(run.cfg.seed))
 
-    flow = ensemble.flow(training.maf, chunk.state.best.params)
-    storage.save(flow, run.folder / storage.FILE_NAME)
-    statistics = analyse(ensemble, flow, cfg.seed)
-    result = report.result(ensemble, statistics)
-    print(report.summary(ensemble, statistics), flush=True)
-    run.finish(result, corner=plots.corner(chain, statistics.samples))
-    for warning in result["warnings"]:
-        print(f"warning: {warning}", file=sys.stderr)
+    for run, chunk in runs.chunks(training.loop, start):
+        run.log(chunk)
+
+    for run in runs:
+        ensemble = ensembles[run]
+        flow = ensemble.flow(training.maf, run.last.state.best.params)
+        storage.save(flow, run.folder / storage.FILE_NAME)
+        statistics = analyse(ensemble, flow, run.cfg.seed)
+        run.show(report.summary(ensemble, statistics))
+        corner = plots.corner(ensemble.chain, statistics.samples)
+        run.finish(report.result(ensemble, statistics), corner=corner)
+    return runs.objective()
 
 
 if __name__ == "__main__":

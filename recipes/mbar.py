@@ -4,8 +4,7 @@ python recipes/mbar.py loop=scan
 python recipes/mbar.py input=PATH units=kcal/mol decorrelate=true bootstrap=200
 """
 
-import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import jax
 from pydantic import Field
@@ -22,7 +21,7 @@ from hotloop.mbar.problem import KEY, Problem
 from hotloop.mbar.samples import Samples
 from hotloop.mbar.solvers import SOLVERS, Point, SolverName, unevaluated
 from hotloop.mbar.units import Unit, kt_in
-from hotloop.run import Run, RunConfig, recipe
+from hotloop.run import Run, RunConfig, RunFailed, recipe
 
 
 class Config(RunConfig):
@@ -38,6 +37,7 @@ class Config(RunConfig):
     precision: str
     tolerance: Annotated[float, Field(gt=0, lt=1)]
     umbrella: readers.Umbrella
+    objective: Literal["iterations"] = "iterations"  # there is no validation set
 
 
 def solve(cfg: Config, energies: Energies, run: Run) -> tuple[Mixture, int]:
@@ -60,7 +60,7 @@ def solve(cfg: Config, energies: Energies, run: Run) -> tuple[Mixture, int]:
 
 
 @recipe(Config, config_path="../conf", config_name="mbar")
-def main(cfg: Config) -> None:
+def main(cfg: Config) -> float | None:
     if cfg.precision != "float64":
         raise InputError(
             "precision must be float64. Energies reach 1e5 kT, where float32 is good to 0.01 kT; "
@@ -87,13 +87,11 @@ def main(cfg: Config) -> None:
         )
     except MBARError as error:
         run.finish({"f": None, "df": None, "converged": False, "error": str(error)})
-        sys.exit(f"error: {error}")
+        raise RunFailed(f"error: {error}") from error
 
     report.write_tables(analysis, cfg.units, run.folder)
-    print(report.summary(analysis, cfg.units), flush=True)
-    run.finish(analysis.result(), **plot_all(analysis, cfg.units))
-    for warning in analysis.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
+    run.show(report.summary(analysis, cfg.units))
+    return run.finish(analysis.result(), **plot_all(analysis, cfg.units))
 
 
 if __name__ == "__main__":

@@ -9,21 +9,21 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import jax
 import optax
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
-from hotloop.inputs import Count, Fraction, InputError, NonNegative, Positive
-from hotloop.loop import Loop, minibatch
-from hotloop.run import Factory, Run, RunConfig, recipe
+from hotloop.inputs import Accuracy, Count, Fraction, InputError
+from hotloop.loop import Loop
+from hotloop.run import Factory, Rates, Runs, Start, TrainingConfig, TrainingRun, recipe
 from hotloop.vision import saved
-from hotloop.vision.accumulate import accumulated
-from hotloop.vision.data import Dataset, Examples
+from hotloop.vision.accumulate import accumulated, require_equal_parts
+from hotloop.vision.data import Dataset, Examples, sample_batch
 from hotloop.vision.optimizers import gradient_only
-from hotloop.vision.pretrained import starting_point
+from hotloop.vision.pretrained import initializer
 from hotloop.vision.results import final_scores
-from hotloop.vision.scores import validation
+from hotloop.vision.scores import reached, validation
 
 
-class Config(RunConfig):
+class Config(TrainingConfig):
     """The keys of conf/resnet.yaml, checked before anything runs."""
 
     data: Factory[Dataset]
@@ -33,12 +33,10 @@ class Config(RunConfig):
     schedule: Factory[Any]
     pretrained: str | None
     train: Literal["all", "head"]
-    batch_size: Count
     accumulate: Count
-    lr: Positive
-    weight_decay: NonNegative
     label_smoothing: Fraction
-    target_accuracy: Annotated[float, Field(gt=0, le=1)] | None
+    target_accuracy: Accuracy | None
+    objective: Literal["valid_loss", "valid_accuracy"] = "valid_loss"
 
 
 class State(NamedTuple):
@@ -46,6 +44,7 @@ class State(NamedTuple):
     frozen: Any  # parameters that get no gradient, and so cost no backward pass
     batch_stats: Any  # changed by the forward pass, not by the optimizer
     opt_state: Any
+    rates: Rates
 
     @property
     def variables(self) -> dict[str, Any]:
@@ -55,24 +54,22 @@ class State(NamedTuple):
 class Training:
     def __init__(self, cfg: Config, model: Any) -> None:
         self.cfg, self.model = cfg, model
-        self.optimizer = optax.chain(
-            cfg.optimizer(cfg.lr, cfg.weight_decay), cfg.schedule(cfg.steps)
-        )
-        target = cfg.target_accuracy
         self.loop = Loop(
             self.step,
-            lambda data, key, number: minibatch(data.train, key, number, cfg.batch_size),
+            lambda data, key, number: sample_batch(data.train, key, number, cfg.batch_size),
             report=lambda state, data: validation(model.apply, state.variables, data),
-            until=lambda state, report: target is not None and report["valid_accuracy"] >= target,
+            until=lambda state, report: reached(report, cfg.target_accuracy),
             **dict(cfg.loop),
         )
 
-    def init(self, variables: Any) -> State:
-        frozen = dict(variables["params"])
-        params = {
-            name: frozen.pop(name) for name in list(frozen) if self.cfg.train in ("all", name)
-        }
-        return State(params, frozen, variables["batch_stats"], jax.jit(self.optimizer.init)(params))
+    def optimizer(self, rates: Rates) -> Any:
+        return optax.chain(self.cfg.optimizer(*rates), self.cfg.schedule(self.cfg.steps))
+
+    def init(self, variables: Any, rates: Rates | None = None) -> State:
+        frozen, rates = dict(variables["params"]), rates or self.cfg.rates
+        params = {name: frozen.pop(name) for name in [*frozen] if self.cfg.train in ("all", name)}
+        opt_state = jax.jit(self.optimizer(rates).init)(params)
+        return State(params, frozen, variables["batch_stats"], opt_state, rates)
 
     def loss(self, params: Any, frozen: Any, stats: Any, batch: Examples) -> tuple[Any, Any]:
         variables, train = {"params": frozen | params, "batch_stats": stats}, not frozen
@@ -84,38 +81,37 @@ class Training:
         return loss, (changed["batch_stats"], metrics)
 
     def step(self, state: State, batch: Examples, key: jax.Array) -> tuple[State, Any]:
+        params, frozen, stats, opt_state, rates = state
         batch = batch._replace(images=self.cfg.augment(batch.images, key))  # a new key each step
-        of_part = partial(jax.grad(self.loss, has_aux=True), state.params, state.frozen)
-        gradient = accumulated(of_part, self.cfg.accumulate)
-        grads, (stats, metrics) = gradient(state.batch_stats, batch)
-        updates, opt_state = self.optimizer.update(grads, state.opt_state, state.params)
-        params = optax.apply_updates(state.params, updates)
-        return State(params, state.frozen, stats, opt_state), metrics
+        of_part = partial(jax.grad(self.loss, has_aux=True), params, frozen)
+        grads, (stats, metrics) = accumulated(of_part, self.cfg.accumulate)(stats, batch)
+        updates, opt_state = self.optimizer(rates).update(grads, opt_state, params)
+        return State(optax.apply_updates(params, updates), frozen, stats, opt_state, rates), metrics
 
 
 @recipe(Config, config_path="../conf", config_name="resnet")
-def main(cfg: Config) -> None:
-    if cfg.batch_size % cfg.accumulate:
-        raise InputError(f"accumulate={cfg.accumulate} does not divide batch_size={cfg.batch_size}")
+def main(cfg: Config) -> float | None:
+    runs = Runs(cfg)  # one, or the members of a sweep
+    require_equal_parts(cfg.batch_size, cfg.accumulate, runs.mesh)
     if cfg.train == "head" and not cfg.pretrained:
         raise InputError("train=head needs pretrained weights for the rest")
     dataset = cfg.data()
-    data = dataset.for_training(cfg.batch_size, cfg.target_accuracy)
-
-    init_key, loop_key = jax.random.split(jax.random.key(cfg.seed))
-    model = cfg.model(len(dataset.classes))
-    model, variables = starting_point(model, data.train.images[:1], init_key, cfg.pretrained)
+    data = dataset.for_training(cfg.batch_size, cfg.target_accuracy, runs.mesh)
+    model, variables = initializer(cfg.model(len(dataset.classes)), dataset.example, cfg.pretrained)
     training = Training(cfg, model)
-    state, loop = training.init(variables), training.loop
 
-    run = Run(cfg.logger())
-    with run.watching(loop):
-        for chunk in loop.run(state, data, loop_key, steps=cfg.steps, every=cfg.every):
-            run.log(chunk)
+    def start(run: TrainingRun) -> Start:
+        init_key, loop_key = jax.random.split(jax.random.key(run.cfg.seed))
+        return Start(training.init(variables(init_key), run.cfg.rates), data, loop_key)
 
-    saved.save(model, chunk.state.variables, dataset, run.folder)
-    result, confusion = final_scores(model, chunk.state.variables, dataset)
-    run.finish(result | chunk.report, confusion=confusion)
+    for run, chunk in runs.chunks(training.loop, start, source=dataset.train):
+        run.log(chunk)
+
+    for run in runs:
+        run.store(lambda state, folder: saved.save(model, state.variables, dataset, folder))
+        result, confusion = final_scores(model, run.last.state.variables, dataset, runs.mesh)
+        run.finish(result | run.last.report, confusion=confusion)
+    return runs.objective()
 
 
 if __name__ == "__main__":

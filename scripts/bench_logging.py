@@ -18,8 +18,8 @@ from hotloop.compare.workload import Workload, take_over
 from hotloop.files import shipped_recipes
 from hotloop.measure import race
 from hotloop.run import Run
+from hotloop.run.job import current_job
 from hotloop.run.loggers import Console
-from hotloop.run.output import current_job
 
 
 @contextmanager

@@ -20,6 +20,7 @@ import numpy as np
 from harness import in_new_process, median_times, seconds_and_peak_bytes, show
 from hotloop.files import shipped_recipes
 from hotloop.loop import Loop
+from hotloop.loop.clock import COMPILED
 from hotloop.mbar import solve
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem
@@ -116,7 +117,7 @@ def first_calls(who: str, name: str, slices: int) -> tuple[float, int]:
     began = time.perf_counter()
     answers = [peer(part.u_kn, part.N_k)[0] for part in parts]
     seconds = time.perf_counter() - began
-    compilations = compiled.count("/jax/core/compile/backend_compile_duration")
+    compilations = compiled.count(COMPILED)
     assert abs(answers[-1] - ours(whole.u_kn, whole.N_k)[0]).max() < RIGHT_WITHIN
     return seconds, compilations
 

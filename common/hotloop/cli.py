@@ -1,31 +1,37 @@
-"""`hotloop RECIPE`, `hotloop compare` and `hotloop predict`, for an installed package."""
+"""The `hotloop` command, which runs a recipe or a tool from anywhere."""
 
+import importlib
 import runpy
 import sys
 
-from hotloop.files import shipped_recipes
+from hotloop.files import shipped, shipped_recipes
+
+# Imported only when called, as each takes seconds, which --help should not.
+_TOOLS = {
+    "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
+    "predict": ("hotloop.vision.predict", "RUN_FOLDER IMAGES... [--top K]"),
+    "rank": ("hotloop.run.ranking", "SWEEP_FOLDER"),
+}
 
 
 def main() -> None:
     recipes = shipped_recipes()
-    usage = (
-        "usage: hotloop RECIPE [key=value ...]\n"
-        "       hotloop compare RECIPE [key=value ...] [--out DIR]\n"
-        "       hotloop predict RUN_FOLDER IMAGES... [--top K]\n"
-        f"recipes: {', '.join(recipes)}"
-    )
+    sweeps = {path.stem: path for path in sorted(shipped("sweeps").glob("*.yaml"))}
+    forms = [
+        "RECIPE [key=value ...]",
+        *(f"{name} {arguments}" for name, (_, arguments) in _TOOLS.items()),
+        f"sweep-file {'|'.join(sweeps)}",
+    ]
+    usage = "usage: hotloop " + "\n       hotloop ".join(forms) + f"\nrecipes: {', '.join(recipes)}"
 
     name = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help"):
         print(usage)
-    elif name == "compare":
-        from hotloop.compare import command  # takes seconds, which --help should not
-
-        command.main(prog="hotloop compare")
-    elif name == "predict":
-        from hotloop.vision import predict
-
-        predict.main(prog="hotloop predict")
+    elif name in _TOOLS:
+        importlib.import_module(_TOOLS[name][0]).main(prog=f"hotloop {name}")
+    elif name == "sweep-file":
+        wanted = " ".join(sys.argv[1:])
+        print(sweeps.get(wanted) or sys.exit(f"error: there is no sweep named {wanted!r}\n{usage}"))
     elif name in recipes:
         # Hydra finds the configs from the file of the module named __main__.
         runpy.run_path(str(recipes[name]), run_name="__main__")

@@ -19,12 +19,14 @@ def cache_dir() -> Path:
     return Path(os.environ.get("HOTLOOP_CACHE_DIR") or platformdirs.user_cache_dir("hotloop"))
 
 
-def shipped_recipes() -> dict[str, Path]:
+def shipped(folder: str) -> Path:
+    """recipes/, conf/ or sweeps/, which are in the package only if it is a wheel's."""
     package = Path(__file__).parent
-    folder = package / "recipes"
-    if not folder.is_dir():  # an editable install
-        folder = package.parents[1] / "recipes"
-    return {path.stem: path for path in sorted(folder.glob("*.py"))}
+    return (package if (package / "recipes").is_dir() else package.parents[1]) / folder
+
+
+def shipped_recipes() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped("recipes").glob("*.py"))}
 
 
 def save_json(record: Any, path: Path) -> None:
@@ -36,6 +38,12 @@ def save_figure(figure: "Figure", path: Path) -> None:
     with atomic_write(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in other scripts
         figure.savefig(file, format="png", dpi=120)
+
+
+def as_text(cell: str) -> str:
+    """For a CSV file: a spreadsheet would run a cell that starts like a formula."""
+    cell = os.fsencode(cell).decode(errors="backslashreplace")
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
 
 
 @contextmanager

@@ -11,7 +11,13 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Accuracy = Annotated[float, Field(gt=0, le=1)]
 
 
 class InputError(ValueError):
     """A bad setting or file. A recipe prints the message, with no traceback, and exits."""
+
+
+def first_line(error: BaseException) -> str:
+    """Of a library's error, for a message of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

@@ -100,7 +100,7 @@ def match_name(wanted: str, names: Iterable[str]) -> str | None:
     return wanted if wanted in similar else similar[0] if len(similar) == 1 else None
 
 
-def parse_description(text: str, schema: type[Schema], version: int) -> Schema:
+def parse_description(text: str | bytes, schema: type[Schema], version: int) -> Schema:
     """The JSON that a saved file carries. Its format is checked first, for the better message."""
     record = json.loads(text)
     if isinstance(record, dict) and record.get("format") != version:

@@ -6,3 +6,4 @@ test_split: null  # null: the set's own test or validation split, or a fifth of 
 size: null  # side in pixels; null keeps one small size, and makes other images 64
 valid: 0.1  # share of the training examples held out for validation
 download: true
+stream: null  # true: leave the images on disk; null: do so if there are several processes

@@ -21,6 +21,7 @@ from hotloop.measure.timeline import Timeline, Unavailable
 FORMAT = 1
 MOST_STEPS = 10_000  # in a lap, whose trace must stay small enough to read
 LONG_LAP = 10  # times the lap asked for: a longer chunk is shortened
+LEAST_BLOCKS = 8
 STRIP_STEPS, STRIP_BINS = 5, 600
 
 Record = dict[str, Any]
@@ -47,6 +48,7 @@ def compare(
         scout.wait_until_loaded()
         survey: Survey = scout.call("survey")
         scout.close()
+        modes = [mode for mode in modes if not (survey.streamed and mode == "whole")]
         workers = {mode: start(mode, mode) for mode in modes}
         for worker in workers.values():
             worker.wait_until_loaded()
@@ -54,11 +56,13 @@ def compare(
         laps, first = _compile(workers, survey, lap_s, say)
         say(f"timing {repeats} interleaved repeats")
         rates: dict[str, list[float]] = {mode: [] for mode in modes}
+        waits: dict[str, list[float]] = {mode: [] for mode in modes}
         taken = {}
         for repeat in range(repeats):
             for mode in reversed(modes) if repeat % 2 else modes:
                 timing = workers[mode].call("lap", *laps[mode])
                 rates[mode].append(timing.steps_per_s)
+                waits[mode].append(timing.loader_wait_s / timing.run_s)
                 taken[mode] = timing.steps
         peaks = {mode: workers[mode].call("peak_bytes") for mode in modes}
 
@@ -79,6 +83,7 @@ def compare(
             "speedup": {
                 base: statistics.median(np.divide(rates[mode], rates[base])) for base in modes
             },
+            "loader_wait": statistics.median(waits[mode]),
             "busy": trace.busy if traced else None,
             "traced_steps_per_s": taken[mode] / trace.seconds if traced else None,
             "nvml": None if isinstance(nvml[mode], Unavailable) else nvml[mode],
@@ -98,6 +103,7 @@ def compare(
         "overrides": overrides,
         "device": survey.device,
         "jax": jax.__version__,
+        "streamed": survey.streamed,
         "every": plan(survey, lap_s)[1],
         "recipe_every": survey.every,
         "agreement_steps": agreement_steps,
@@ -113,7 +119,10 @@ def plan(survey: Survey, lap_s: float) -> tuple[int, int]:
     """A lap's (steps, every): whole chunks, of the recipe's own length where time allows."""
     fit = max(round(lap_s / survey.step_s), 1)
     every = min(survey.every, survey.steps, LONG_LAP * fit, MOST_STEPS)
-    return max(min(fit, survey.steps, MOST_STEPS) // every, 1) * every, every
+    least = 1
+    if survey.streamed:  # a lap's first block is read beforehand, so it needs many more
+        every, least = max(min(every, LONG_LAP * fit // LEAST_BLOCKS), 1), LEAST_BLOCKS
+    return max(min(fit, survey.steps, MOST_STEPS) // every, least) * every, every
 
 
 def break_even(first: Timing, rate: float, base_rate: float) -> int | None:

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.compare.host_fed import HostFedLoop
@@ -17,10 +15,12 @@ from hotloop.compare.workload import Workload
 from hotloop.loop import Chunk, Loop, Timing
 from hotloop.loop.checks import step_jaxpr
 from hotloop.loop.program import strongly_typed
+from hotloop.loop.streams import is_streamed
 from hotloop.measure import nvml
 from hotloop.measure.flops import matmul_rate, matrix_flops
 from hotloop.measure.timeline import Timeline
 from hotloop.measure.tracer import Tracer, when_a_run_begins
+from hotloop.sharding import as_numbers
 
 MODES = ("manual", "jit_host", "jit", "scan", "whole")
 
@@ -35,6 +35,7 @@ class Survey(NamedTuple):
     flops: float  # of a step's matrix products and convolutions; infinite if unknown
     dtype: str  # that most of them have
     matmul_flops_per_s: float
+    streamed: bool = False
 
 
 class Contestant:
@@ -44,20 +45,30 @@ class Contestant:
         self._loop = _loop_for(mode, self._work)
 
     def survey(self) -> Survey:
-        work, checked = self._work, _loop_for("jit", self._work)
+        work, checked = self._work.loaded(1), _loop_for("jit", self._work)
         assert isinstance(checked, Loop)
         list(checked.run(work.state, work.data, work.key, steps=0, every=1))  # explains a bad step
         jaxpr = step_jaxpr(checked._program, strongly_typed(work.state), work.data, work.key)
         flops = matrix_flops(jaxpr)
         dtype = max(flops, key=flops.__getitem__, default="float32")
 
+        work = self._work
         loop, steps = _loop_for("jit_host", work.steps_only()), 1
         _last(loop, work, steps, steps)
         while (timing := _last(loop, work, steps, steps).timing).run_s < 0.1 and steps < work.steps:
             steps = min(4 * steps, work.steps)
         device = jax.local_devices()[0].device_kind
         step_s, rate = timing.run_s / steps, matmul_rate(dtype)
-        return Survey(device, work.steps, work.every, step_s, flops.total(), dtype, rate)
+        return Survey(
+            device,
+            work.steps,
+            work.every,
+            step_s,
+            flops.total(),
+            dtype,
+            rate,
+            is_streamed(work.data),
+        )
 
     def lap(self, steps: int, every: int) -> Timing:
         return _last(self._loop, self._work, steps, every).timing
@@ -94,7 +105,7 @@ class Contestant:
     def state_after(self, steps: int) -> list[NDArray[Any]]:
         work = self._work.steps_only()
         state = _last(_loop_for(self._mode, work), work, steps, steps).state
-        return [np.asarray(_as_numbers(leaf)) for leaf in jax.tree.leaves(state)]
+        return [as_numbers(leaf) for leaf in jax.tree.leaves(state)]
 
 
 def _loop_for(mode: str, work: Workload) -> Loop | HostFedLoop:
@@ -109,8 +120,3 @@ def _last(loop: Loop | HostFedLoop, work: Workload, steps: int, every: int) -> C
     for chunk in loop.run(work.state, work.data, work.key, steps=steps, every=every):
         last = chunk
     return last
-
-
-def _as_numbers(leaf: jax.Array) -> jax.Array:
-    is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return jax.random.key_data(leaf) if is_key else leaf

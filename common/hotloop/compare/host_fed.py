@@ -15,6 +15,7 @@ from hotloop.loop.clock import RUN_BEGINS, Clock
 from hotloop.loop.program import Program, strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule
+from hotloop.loop.streams import is_streamed
 
 POOL = 64
 POOL_BYTES = 32 * 2**20
@@ -27,6 +28,7 @@ class HostFedLoop:
     def __init__(self, work: Workload) -> None:
         program = Program(work.step, work.sample, _nothing, _never, unroll=1)
         self._batches = _first_batches(program, work)
+        self._data = work.loaded(1).data
         self._step = jax.jit(replace(program, sample=None).take_step, donate_argnames="state")
         self._report = jax.jit(work.report or _nothing)
         self._review = jax.jit(work.review) if work.review else _unchanged
@@ -37,6 +39,7 @@ class HostFedLoop:
     ) -> Iterator[Chunk]:
         """Like `Loop.run`, but it yields only the last chunk."""
         clock, batches = Clock(), self._batches
+        data = self._data if is_streamed(data) else data
         state, keys = jax.tree.map(jnp.copy, strongly_typed(state)), jax.random.split(key)
         with clock.compiling():
             self._step.lower(state, batches[0], keys, np.int32(0)).compile()
@@ -64,11 +67,11 @@ def _first_batches(program: Program, work: Workload) -> list[PyTree]:
         return [work.data]
     draw, keys = jax.jit(program.draw), jax.random.split(work.key)
 
-    def batch(number: int) -> PyTree:
-        return jax.device_get(draw(work.data, keys, np.int32(number))[0])
+    def batches(count: int) -> list[PyTree]:
+        data = work.loaded(count).data
+        return [jax.device_get(draw(data, keys, np.int32(n))[0]) for n in range(count)]
 
-    count = np.clip(POOL_BYTES // max(total_bytes(batch(0)), 1), LEAST_POOL, POOL)
-    return [batch(number) for number in range(count)]
+    return batches(np.clip(POOL_BYTES // max(total_bytes(batches(1)), 1), LEAST_POOL, POOL))
 
 
 def _read(metrics: PyTree, state: PyTree) -> None:

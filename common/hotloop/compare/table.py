@@ -7,6 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from hotloop.compare.comparison import Record
+from hotloop.run.output import LOADER_MATTERS_FROM
 
 SCAN_MATTERS_FROM = 1.1  # times the speed of jit
 
@@ -33,6 +34,8 @@ def comparison_table(record: Record) -> str:
         "busy (trace)": lambda row: _percent(row["busy"]),
         "nvidia-smi": lambda row: _percent(row["nvml"]),
     }
+    if record.get("streamed"):
+        speed["waits for loader"] = lambda row: _percent(row["loader_wait"])
     if rows[0]["flops_per_s"] is not None:
         speed["GFLOP/s"] = lambda row: figure(row["flops_per_s"] / 1e9)
         speed["of matmul"] = lambda row: f"{row['flops_per_s'] / matmul['flops_per_s']:.1%}"
@@ -71,6 +74,17 @@ def sweep_verdict(sweep: Record) -> str:
     return f"At {sweep['key']}={sweep['values'][-1]}, scan still gains {margin} or more on jit."
 
 
+def loader_verdict(record: Record) -> str:
+    worst = max(record["rows"], key=lambda row: row["loader_wait"])
+    verdict = "The loader keeps up."
+    if worst["loader_wait"] > LOADER_MATTERS_FROM:
+        verdict = (
+            f"The loader, not the loop, holds the device back: {worst['loop']} waits for it "
+            f"{worst['loader_wait']:.0%} of the time."
+        )
+    return f"{verdict} jit_host reuses batches and has no loader, and a whole run cannot stream."
+
+
 def row_of(record: Record, mode: str) -> Record:
     return next(row for row in record["rows"] if row["loop"] == mode)
 
@@ -93,6 +107,8 @@ def _notes(record: Record) -> list[str]:
             f"Chunks were cut from {record['recipe_every']:,} steps to {record['every']:,}, so "
             "reports weigh more than in the recipe."
         )
+    if record.get("streamed"):
+        notes.append(loader_verdict(record))
     if slowed := [
         r["steps_per_s"] / r["traced_steps_per_s"] for r in rows if r["busy"] is not None
     ]:

@@ -11,9 +11,10 @@ from unittest import mock
 import jax
 
 from hotloop.inputs import InputError
-from hotloop.loop import Loop
+from hotloop.loop import Loop, Stream
 from hotloop.loop.program import Report, Review, Sample, Step, Until
 from hotloop.loop.results import PyTree
+from hotloop.loop.streams import is_streamed, sampling_words, with_blocks
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,12 @@ class Workload:
 
     def steps_only(self) -> Self:
         return replace(self, report=None, review=None, until=None)
+
+    def loaded(self, steps: int) -> Self:
+        """With the first batches of a stream in its place."""
+        if not is_streamed(self.data):
+            return self
+        return replace(self, data=with_blocks(self.data, sampling_words(self.key), 0, steps))
 
     def loop(self, **settings: Any) -> Loop:
         return Loop(
@@ -58,7 +65,7 @@ def take_over(recipe: Path, arguments: list[str], use: Callable[[Workload], NoRe
             raise InputError(
                 "the recipe calls its loop under jit or vmap, where it cannot be timed"
             )
-        use(Workload(*loop._parts, state, jax.device_put(data), key, steps, every))
+        use(Workload(*loop._parts, state, _on_device(data), key, steps, every))
 
     patch = mock.patch.multiple(Loop, run=intercept, solve=intercept)
     patch.start()
@@ -66,3 +73,7 @@ def take_over(recipe: Path, arguments: list[str], use: Callable[[Workload], NoRe
     sys.path.insert(0, str(recipe.parent))  # as `python RECIPE` would
     runpy.run_path(str(recipe), run_name="__main__")
     raise InputError(f"{recipe} ended without running a hotloop Loop")
+
+
+def _on_device(data: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x if isinstance(x, Stream) else jax.device_put(x), data)

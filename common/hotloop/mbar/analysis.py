@@ -51,6 +51,7 @@ class Analysis:
             "f": estimate.f,
             "df": estimate.df,
             "converged": True,
+            "iterations": estimate.iterations,
             "states": list(simulation.energies.names),
             "N_k": simulation.energies.N_k,
             "effective_samples": estimate.effective_samples,

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from hotloop.loop.clock import COMPILED
 from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer
 
@@ -126,7 +127,7 @@ class _Compiles:
             if self._depth <= 0:
                 self._spans.append((self._since, self.now()))
                 self._depth, self._since = 0, math.inf
-        if event == "/jax/core/compile/backend_compile_duration":
+        if event == COMPILED:
             self.names[details["fun_name"]] += 1
 
 

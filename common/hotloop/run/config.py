@@ -59,6 +59,9 @@ Factory = Annotated[Callable[..., T], BeforeValidator(_bind)]
 """A config group, as its `_target_` with the group's other keys filled in as arguments."""
 
 
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
 class LoopConfig(Section):
     mode: Literal["manual", "jit", "scan"]
     whole: bool
@@ -76,12 +79,13 @@ class RunConfig(Section):
 
     loop: LoopConfig
     logger: Factory[Any]
-    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    seed: Seed
     steps: Count
     every: Count
     compilation_cache: bool
     utilization: bool = False
     trace: bool = False
+    objective: str | None = None  # the metric or result that sweeps minimize
 
 
 Config = TypeVar("Config", bound=RunConfig)
@@ -96,6 +100,9 @@ def parse_config(schema: type[Config], values: Mapping[str, Any]) -> Config:
 
 
 def _describe(problem: Mapping[str, Any], values: Mapping[str, Any], top: Iterable[str]) -> str:
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not problem["loc"]:
+        return reason
     *groups, last = problem["loc"]
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
@@ -105,7 +112,6 @@ def _describe(problem: Mapping[str, Any], values: Mapping[str, Any], top: Iterab
         if not hint and groups and "_target_" in known:
             hint = f" of this {groups[-1]}; --help lists the choices for {groups[-1]}="
         return f"{key} is not a setting{hint}"
-    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if isinstance(problem["input"], dict):
         return f"{key}: {reason}"
     return f"{key}={problem['input']}: {reason}"

@@ -3,30 +3,28 @@
 import logging
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
-from jax.experimental.compilation_cache import compilation_cache
 
-from hotloop.files import cache_dir
+from hotloop.compilation import set_compilation_cache
+
+__all__ = ["restoring_jax_config", "set_compilation_cache", "warn_if_gpu_is_unused"]
 
 log = logging.getLogger(__name__)
 
 
-def set_compilation_cache(enabled: bool) -> None:
-    """Keep compiled programs on disk, so that the next run loads them."""
-    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
-    if enabled and not folder:
-        folder = str(cache_dir() / "jax")
-        try:
-            (cache_dir() / "jax").mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            log.warning("Running without the compilation cache: %s", error)
-            enabled = False
-    jax.config.update("jax_enable_compilation_cache", enabled)
-    jax.config.update("jax_compilation_cache_dir", folder)
-    # JAX would skip programs that compile in under a second, which is most of a small run's.
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    compilation_cache.reset_cache()  # JAX reads these settings once, but a sweep may change them
+@contextmanager
+def restoring_jax_config() -> Iterator[None]:
+    """The jobs of a multirun share a process, and one's float64 must not reach the next."""
+    before = dict(jax.config.values)
+    try:
+        yield
+    finally:
+        for name, value in jax.config.values.items():
+            if name in before and value != before[name]:
+                jax.config.update(name, before[name])
 
 
 def warn_if_gpu_is_unused() -> None:

@@ -2,25 +2,43 @@
 
 import functools
 import inspect
+import logging
+import math
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, cast
 
 import hydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import OverrideParseException
+import jax
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from hotloop.inputs import InputError
 from hotloop.loop import LoopError
+from hotloop.run import cluster
+from hotloop.run.arguments import key_of, mended, quoted_if_needed
 from hotloop.run.config import Config, parse_config
-from hotloop.run.device import set_compilation_cache, warn_if_gpu_is_unused
-from hotloop.run.output import Job, current_job, require_unused
+from hotloop.run.device import restoring_jax_config, set_compilation_cache, warn_if_gpu_is_unused
+from hotloop.run.job import (
+    CONFIG_FILE,
+    Finished,
+    Job,
+    RunFailed,
+    claimed,
+    current_job,
+    require_unused,
+)
+from hotloop.run.resume import continued_config, stored_folder
+
+__all__ = ["quoted_if_needed", "recipe"]
+
+log = logging.getLogger(__name__)
 
 
 def recipe(
@@ -32,28 +50,81 @@ def recipe(
         @hydra.main(config_path=config_path, config_name=config_name, version_base="1.3")
         @functools.wraps(main)
         def run_job(composed: DictConfig) -> Any:
-            try:
-                values = _resolved(composed)
-                config = parse_config(schema, values)
-                job = Job.from_hydra(inspect.getfile(main), values, config)
-                require_unused(job.folder)
-                set_compilation_cache(config.compilation_cache)
-                warn_if_gpu_is_unused()
-                current_job.set(job)
-                return main(config)
-            except (InputError, LoopError, OSError) as error:
-                if os.environ.get("HYDRA_FULL_ERROR"):
-                    raise
-                sys.exit(f"error: {error}")
+            return _outcome(schema, main, composed)  # submitit pickles this function: keep it bare
 
         def run_command() -> None:
-            sys.argv[1:] = map(quoted_if_needed, sys.argv[1:])
             with _ending_on_ctrl_c():
+                with _ending_on_bad_input():
+                    sys.argv[1:] = mended(sys.argv[1:])
                 run_job()
 
         return run_command
 
     return decorate
+
+
+def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
+    """What a sweeper gets from a job."""
+    settings = HydraConfig.get()
+    with _ending_on_bad_input(), restoring_jax_config():
+        try:
+            objective = _run(schema, main, composed)
+        except RunFailed as failure:
+            if settings.mode is not RunMode.MULTIRUN:
+                raise
+            log.warning("The sweep goes on after this %s", failure)
+            return math.inf
+        if objective is None and "optuna" in settings.sweeper._target_:
+            raise InputError("a search needs an objective, and this run has no validation score")
+        return objective
+
+
+def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
+    settings = HydraConfig.get()
+    folder, values, resumed = _destination(_resolved(composed))
+    config = parse_config(schema, values)
+    with cluster.joined(getattr(config, "cluster", None)), ExitStack() as cleanup:
+        if jax.process_index() == 0:
+            cleanup.enter_context(claimed(folder))
+            if not resumed:
+                require_unused(folder)
+        set_compilation_cache(config.compilation_cache)
+        warn_if_gpu_is_unused()
+        name, overrides = Path(inspect.getfile(main)).stem, list(settings.overrides.task)
+        choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}
+        current_job.set(Job(name, folder, values, config, overrides, choices, cleanup, resumed))
+        try:
+            return main(config)
+        except Finished as finished:
+            return finished.objective
+        except KeyboardInterrupt:
+            cleanup.pop_all()  # wait for no upload
+            raise
+
+
+def _destination(values: dict[str, Any]) -> tuple[Path, dict[str, Any], bool]:
+    """The job's folder and config, and whether it continues a run that is stored there."""
+    settings = HydraConfig.get()
+    folder, resume = Path(settings.runtime.output_dir), values.get("resume")
+    if "resume" in values and "submitit" in settings.launcher._target_:
+        resume = resume or "auto"  # a requeued job comes back with the same command and folder
+    if resume == "auto" and (folder / CONFIG_FILE).exists():
+        return folder, continued_config(folder, values, named=None), True
+    if resume in ("auto", None):
+        return folder, values, False
+    folder = stored_folder(str(resume))
+    named = list(map(key_of, settings.overrides.task))
+    return folder, continued_config(folder, values, named), True
+
+
+@contextmanager
+def _ending_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, LoopError, OSError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR"):
+            raise
+        sys.exit(f"error: {error}")
 
 
 @contextmanager
@@ -75,18 +146,6 @@ def _ending_on_ctrl_c() -> Iterator[None]:
         end()
     finally:
         sys.unraisablehook = usual_hook
-
-
-def quoted_if_needed(argument: str) -> str:
-    """Hydra's grammar refuses `~/data`, `train[:10%]`, `café` and more without inner quotes."""
-    key, equals, value = argument.partition("=")
-    if not equals or key.startswith("-"):
-        return argument
-    try:
-        OverridesParser.create().parse_overrides([argument])
-    except OverrideParseException:
-        return f"{key}={QuotedString(value, Quote.single).with_quotes()}"
-    return argument
 
 
 def _resolved(composed: DictConfig) -> dict[str, Any]:

@@ -1,16 +1,21 @@
 """Where a run's numbers go as it runs, besides metrics.csv."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from hotloop.loop import Timing
+from hotloop.run.job import Job
+from hotloop.run.metrics import Row
 
 
 class Logger:
     """Does nothing. A logger overrides what it needs, and is called between chunks."""
+
+    def open(self, job: Job, rows: Sequence[Row]) -> None:
+        """The run has its folder. A resumed one has logged these rows already."""
 
     def start(self, steps: int) -> None:
         """The loop is about to compile."""
@@ -24,16 +29,26 @@ class Logger:
     def finish(self, record: Mapping[str, Any]) -> None:
         """`record` has been written to result.json."""
 
+    def close(self) -> None:
+        """The recipe has returned, or failed."""
+
 
 class Console(Logger):
     """A line a chunk and the result, and a progress bar if standard error is a terminal."""
 
+    _quiet = False
+
+    def open(self, job: Job, rows: Sequence[Row]) -> None:
+        self._quiet = job.member  # its sweep prints one line for all
+
     def start(self, steps: int) -> None:
         self._steps = steps
         waiting = "compiling, then running the first chunk"
-        self._bar = tqdm(total=steps, disable=None, leave=False, bar_format=waiting)
+        self._bar = tqdm(total=steps, disable=self._quiet or None, leave=False, bar_format=waiting)
 
     def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
+        if self._quiet:
+            return
         width = len(str(self._steps))
         self._bar.n = step
         # The engine's rate, since tqdm's own would count compilation as slow steps.
@@ -47,6 +62,8 @@ class Console(Logger):
         self._bar.close()
 
     def finish(self, record: Mapping[str, Any]) -> None:
+        if self._quiet:
+            return
         timing = record["timing"]
         numbers = {k: v for k, v in record["result"].items() if type(v) in (int, float)}
         if numbers:

@@ -1,115 +1,136 @@
 """A run's folder: config.yaml, metrics.csv, plots and result.json."""
 
-import csv
 import logging
 import math
+import signal
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from hydra.core.hydra_config import HydraConfig
-from matplotlib.figure import Figure
-from omegaconf import OmegaConf
 
 from hotloop.files import save_figure, save_json
-from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status
-from hotloop.run.config import RunConfig
 from hotloop.run.curves import plot_curves
+from hotloop.run.job import (
+    METRICS_FILE,
+    RESULT_FILE,
+    Job,
+    RunFailed,
+    current_job,
+    require_unused,
+    save_config,
+)
 from hotloop.run.loggers import Logger
+from hotloop.run.metrics import MetricsFile, Row
+from hotloop.run.objective import objective_label, objective_of
 from hotloop.run.utilization import Meter
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 RESULT_FORMAT = 1
+LOADER_MATTERS_FROM = 0.1  # of the run's time
 
 log = logging.getLogger(__name__)
-
-
-class Job(NamedTuple):
-    """What the command line asked for."""
-
-    recipe: str
-    folder: Path
-    config: dict[str, Any]
-    checked: RunConfig
-
-    @classmethod
-    def from_hydra(cls, recipe_file: str, config: dict[str, Any], checked: RunConfig) -> Self:
-        folder = Path(HydraConfig.get().runtime.output_dir)
-        return cls(Path(recipe_file).stem, folder, config, checked)
-
-
-current_job: ContextVar[Job] = ContextVar("current_job")
-
-
-def require_unused(folder: Path) -> None:
-    if (folder / "metrics.csv").exists() or (folder / "result.json").exists():
-        raise InputError(f"{folder} already holds a run; choose another hydra.run.dir")
 
 
 class Run:
     """Records the job that `@recipe` started."""
 
-    def __init__(self, logger: Logger) -> None:
-        self._job = current_job.get()
-        self._logger = logger
-        self._rows: list[dict[str, float]] = []
-        self._failure: NonFiniteError | None = None
-        cfg = self._job.checked
-        self._meter = Meter(cfg.utilization, self._job.folder / "trace" if cfg.trace else None)
+    last: Chunk
+
+    def __init__(self, logger: Logger, job: Job | None = None, meter: Meter | None = None) -> None:
+        self.job = job or current_job.get()
+        self.failure: NonFiniteError | None = None
+        self.signals: list[int] = []
+        self.objective: float | None = None  # once finished
+        self._logger, self._meter = logger, meter or Meter.of(self.job)
+        self._metrics = MetricsFile(self.folder / METRICS_FILE)
 
     @property
     def folder(self) -> Path:
-        return self._job.folder
+        return self.job.folder
 
     @contextmanager
     def watching(self, loop: Loop) -> Iterator[None]:
-        """Ctrl-C or a non-finite loss ends this block, not the program, so results get written."""
-        folder = self._job.folder
-        require_unused(folder)
-        with (folder / "metrics.csv").open("x", newline="", encoding="utf-8") as self._csv:
-            self._logger.start(self._job.checked.steps)
+        """A signal or a non-finite loss ends this block, not the program: results get written."""
+        with self.recording(), loop.interruptible(signal.SIGTERM) as self.signals:
             try:
-                # Hydra's own copy is overwritten even by a run that is then refused this folder.
-                OmegaConf.save(OmegaConf.create(self._job.config), folder / "config.yaml")
-                with loop.interruptible(), self._meter.running():
+                with self._meter.running():
                     yield
             except NonFiniteError as failure:
-                self._failure = failure
-            finally:
-                self._logger.stop()
-                if not self._rows:
-                    (folder / "metrics.csv").unlink()  # leave the folder free for another try
+                self.failure = failure
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        if not self.job.resumed:
+            require_unused(self.folder)
+        save_config(self.job)
+        self._metrics.rewrite()
+        self.job.cleanup.callback(self._logger.close)
+        self._logger.open(self.job, self._metrics.rows.copy())
+        self._logger.start(self.job.checked.steps)
+        try:
+            yield
+        finally:
+            self._logger.stop()
+            if not self._metrics.rows:
+                (self.folder / METRICS_FILE).unlink()  # leave the folder free for another try
 
     def log(self, chunk: Chunk) -> None:
         """Add a row of the chunk's scalar metrics and report."""
-        values = {**chunk.metrics, **chunk.report}
-        row = {name: _shortest(value) for name, value in values.items() if np.ndim(value) == 0}
-        writer = csv.writer(self._csv, lineterminator="\n")
-        columns = [*row, *self._meter.columns]
-        row |= self._meter.read(chunk)
-        if not self._rows:
-            writer.writerow(["step", *columns])
-        writer.writerow([chunk.step, *(row.get(name, "") for name in columns)])
-        self._csv.flush()
-        self._rows.append({"step": chunk.step, **row})
-        self._last = chunk
+        row = scalars({**chunk.metrics, **chunk.report}) | self._meter.read(chunk)
+        self._metrics.add({"step": chunk.step, **row}, self._meter.columns)
+        self.last = chunk
         self._logger.log(chunk.step, row, chunk.timing)
 
-    def finish(self, result: Mapping[str, Any], **plots: Figure) -> None:
-        """Write the result and plots. Exit with an error if the run failed or was interrupted."""
-        folder, last = self._job.folder, self._last
-        devices = {device for leaf in jax.tree.leaves(last.state) for device in leaf.devices()}
-        record = {
+    def show(self, text: str) -> None:
+        """Print, unless this is one of a sweep's members."""
+        if not self.job.member:
+            print(text, flush=True)
+
+    def finish(self, result: Mapping[str, Any], **plots: "Figure") -> float | None:
+        """Write the result and plots, and return the objective.
+
+        The result's `warnings` are printed. A run that failed or was interrupted exits here.
+        """
+        record = self._record(result)
+        self._metrics.catch_up()
+        for name, figure in {"curves": plot_curves(self._metrics.rows), **plots}.items():
+            save_figure(figure, self.folder / f"{name}.png")
+        save_json(record, self.folder / RESULT_FILE)  # last, as the sign that all is there
+        self._logger.finish(record)
+        if not self.job.member:
+            self._conclude(result.get("warnings", ()))
+        return self.objective
+
+    def _conclude(self, warnings: Iterable[str]) -> None:
+        timing = self.last.timing
+        if (share := timing.loader_wait_s / timing.run_s) > LOADER_MATTERS_FROM:
+            log.warning("The device waited for the loader for %.0f%% of the run.", 100 * share)
+        log.info("Results are in %s", self.folder)
+        for warning in warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        self.exit_unless_well()
+
+    def exit_unless_well(self) -> None:
+        if self.failure:
+            raise RunFailed(f"error: {self.failure}")
+        if self.last.status is Status.INTERRUPTED:
+            sys.exit(128 + next(iter(self.signals), signal.SIGTERM))
+
+    def _record(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        cfg, last, devices = self.job.checked, self.last, self._devices()
+        record: dict[str, Any] = {
             "format": RESULT_FORMAT,
-            "recipe": self._job.recipe,
-            "loop": self._job.checked.loop.mode,
-            "whole": self._job.checked.loop.whole,
-            "device": next(iter(devices)).device_kind,
+            "recipe": self.job.recipe,
+            "loop": cfg.loop.mode,
+            "whole": cfg.loop.whole,
+            "device": devices[0].device_kind,
             "devices": len(devices),
             "stopped": last.status.name.lower(),
             "steps": last.step,
@@ -118,22 +139,25 @@ class Run:
                 "compilations": last.timing.compilations,
                 "run_s": last.timing.run_s,
                 "steps_per_s": last.timing.steps_per_s,
+                "loader_wait_s": last.timing.loader_wait_s,
             },
             **self._meter.summary(),
             "result": _strict_json(result),
         }
-        if self._failure:
-            record["bad_step"] = self._failure.step
-        save_json(record, folder / "result.json")
-        for name, figure in {"curves": plot_curves(self._rows), **plots}.items():
-            save_figure(figure, folder / f"{name}.png")
-        self._logger.finish(record)
-        log.info("Results are in %s", folder)
+        self.objective = objective_of(cfg.objective, self._metrics.rows[-1] | record["result"])
+        if self.failure:
+            record["bad_step"], self.objective = self.failure.step, math.inf
+        if cfg.objective and self.objective is not None:
+            name, value = objective_label(cfg.objective), _strict_json(self.objective)
+            record["objective"] = {"name": name, "value": value}
+        return record
 
-        if self._failure:
-            sys.exit(f"error: {self._failure}")
-        if last.status is Status.INTERRUPTED:
-            sys.exit(130)
+    def _devices(self) -> list[Any]:
+        return list({device for x in jax.tree.leaves(self.last.state) for device in x.devices()})
+
+
+def scalars(values: Mapping[str, Any]) -> Row:
+    return {name: _shortest(value) for name, value in values.items() if np.ndim(value) == 0}
 
 
 def _shortest(number: Any) -> Any:

@@ -8,12 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from hotloop.loop import Chunk, Status
 from hotloop.measure.nvml import LAG_S, Nvml
 from hotloop.measure.timeline import Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
+from hotloop.run.job import Job
 
 TRACE_COLUMN, NVML_COLUMN = "device_busy", "nvml_utilization"
 WINDOW_CHUNKS, WINDOW_S = 2, 1.0  # a traced window ends at whichever comes first
@@ -33,6 +34,12 @@ class Meter:
         self._next_window = self._nvml_since = math.inf
         self._values: list[float] = []
         self._why_none = "no chunk was measured"
+        self._latest: tuple[int, dict[str, float]] = (-1, {})
+        self._summary: dict[str, Any] | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        return cls(job.checked.utilization, job.folder / "trace" if job.checked.trace else None)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -49,7 +56,18 @@ class Meter:
                     self._window.close()
 
     def read(self, chunk: Chunk) -> dict[str, float]:
-        """The figure for this chunk's row, if there is one."""
+        """The figure for this chunk's row, if there is one. A sweep's members get the same."""
+        if chunk.step != self._latest[0]:
+            self._latest = chunk.step, self._measure(chunk)
+        return self._latest[1]
+
+    def summary(self) -> dict[str, Any]:
+        """The `utilization` entry of result.json."""
+        if self._summary is None:
+            self._summary = self._summarize()
+        return self._summary
+
+    def _measure(self, chunk: Chunk) -> dict[str, float]:
         try:
             traced = self._read_window(chunk)
             value = self._read_nvml(self._nvml) if self._nvml else traced
@@ -60,8 +78,7 @@ class Meter:
         self._values.append(value)
         return {self.columns[0]: round(value, 3)}
 
-    def summary(self) -> dict[str, Any]:
-        """The `utilization` entry of result.json."""
+    def _summarize(self) -> dict[str, Any]:
         if self._trace_folder and self._trace_folder.is_dir():
             log.info("The trace is in %s", self._trace_folder)
         if not self._wanted:

@@ -6,9 +6,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
+
+from hotloop import sharding
+from hotloop.inputs import InputError
 
 # (BatchNorm statistics, batch) -> (gradients, (new statistics, metrics))
 Gradient = Callable[[Any, Any], tuple[Any, tuple[Any, Any]]]
+
+
+def require_equal_parts(batch_size: int, parts: int, mesh: Mesh | None) -> None:
+    if batch_size % parts:
+        raise InputError(f"accumulate={parts} does not divide batch_size={batch_size}")
+    if mesh and parts > 1 and batch_size // parts % mesh.size:
+        raise InputError(
+            f"batch_size={batch_size} with accumulate={parts} gives parts of "
+            f"{batch_size // parts}, which do not divide among {mesh.size} devices"
+        )
 
 
 def accumulated(gradient: Gradient, parts: int) -> Gradient:
@@ -21,8 +35,8 @@ def accumulated(gradient: Gradient, parts: int) -> Gradient:
             return (jax.tree.map(lambda x, g: x + g / parts, total, grads), stats), metrics
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradient, stats, batch)[0])
-        split = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
-        (grads, stats), metrics = lax.scan(add, (zeros, stats), split)
+        stacked = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
+        (grads, stats), metrics = lax.scan(add, (zeros, stats), sharding.split(stacked, axis=1))
         return grads, (stats, jax.tree.map(lambda x: x.mean(0), metrics))
 
     return gradient if parts == 1 else in_parts

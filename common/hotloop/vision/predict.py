@@ -11,8 +11,9 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from hotloop.compilation import set_compilation_cache
+from hotloop.files import as_text
 from hotloop.inputs import InputError
-from hotloop.run.device import set_compilation_cache
 from hotloop.vision import saved
 from hotloop.vision.data.decode import decode_as
 from hotloop.vision.data.folder import images_below
@@ -66,7 +67,7 @@ def _print_labels(classifier: saved.Classifier, files: list[Path], top: int) -> 
         unread -= 1
         for label in np.argsort(-probabilities, kind="stable")[:top]:
             name = classifier.classes[label]
-            writer.writerow([_text(str(file)), _text(name), f"{probabilities[label]:.4f}"])
+            writer.writerow([as_text(str(file)), as_text(name), f"{probabilities[label]:.4f}"])
     return unread
 
 
@@ -86,9 +87,3 @@ def _probabilities(
             except InputError as error:
                 log.warning("%s", error)
         yield from zip(read, np.asarray(predict(variables, batch)), strict=False)
-
-
-def _text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    cell = os.fsencode(cell).decode(errors="backslashreplace")
-    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

@@ -1,6 +1,7 @@
 """ImageNet weights for a ResNet, from a safetensors file with timm's and torchvision's names."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from hotloop.inputs import InputError
+from hotloop.inputs import InputError, first_line
 from hotloop.vision.models import require_fit
 from hotloop.vision.resnet import ResNet
 
@@ -18,19 +19,27 @@ _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var":
 _MODULES = {"head": "fc", "shortcut": "downsample.0", "shortcut_bn": "downsample.1"}
 
 
-def starting_point(
-    model: ResNet, images: Any, key: jax.Array, source: str | None
-) -> tuple[ResNet, Any]:
-    """Variables, random or from `source`; and the model, with the pixel scaling that they need."""
+def initializer(
+    model: ResNet, images: Any, source: str | None
+) -> tuple[ResNet, Callable[[jax.Array], Any]]:
+    """The model, with the pixel scaling that its weights need, and its variables for a key."""
     if source is None:
         require_fit(model, images, stateful=True)
         # This runs once, and optimizing it would take as long as compiling the training loop.
         init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
-        return model, init(key, images)
+        return model, lambda key: init(key, images)
     if not isinstance(model, ResNet) or model.family != "imagenet":
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     model = model.clone(rgb=True)
-    return model, load_into(require_fit(model, images, stateful=True), model, locate(source))
+    variables = load_into(require_fit(model, images, stateful=True), model, locate(source))
+    return model, lambda key: variables
+
+
+def starting_point(
+    model: ResNet, images: Any, key: jax.Array, source: str | None
+) -> tuple[ResNet, Any]:
+    model, variables = initializer(model, images, source)
+    return model, variables(key)
 
 
 def locate(source: str) -> Path:
@@ -52,7 +61,7 @@ def locate(source: str) -> Path:
     try:
         return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # its own errors, or those of whichever HTTP client it uses
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         raise InputError(
             f"cannot get model.safetensors of {source} from Hugging Face: {reason}\n"
             "Without a network, pass the path of a copy of that file."

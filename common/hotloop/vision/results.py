@@ -6,27 +6,48 @@ from typing import Any
 import flax.linen as nn
 import jax
 import numpy as np
+from jax.sharding import Mesh
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from hotloop.vision.data import Dataset
-from hotloop.vision.scores import score
+from hotloop import sharding
+from hotloop.vision.data import Dataset, Examples
+from hotloop.vision.scores import Score, score
 
 TRAIN_EXAMPLES_SCORED = 10_000
+BLOCK_BYTES = 2**22  # for each device
 MOST_CLASSES_NAMED = 100
 MOST_CLASSES_COUNTED = 20
 MOST_CLASSES_DRAWN = 1000
 
 
 def final_scores(
-    model: nn.Module, variables: Any, dataset: Dataset
+    model: nn.Module, variables: Any, dataset: Dataset, mesh: Mesh | None = None
 ) -> tuple[dict[str, Any], Figure]:
     """The only look that a run takes at its test set."""
-    train, test = dataset.train, dataset.test
-    spread = slice(None, None, -(-len(train.labels) // TRAIN_EXAMPLES_SCORED))
-    on_train = score(model.apply, variables, train.take(spread))
-    on_test = score(model.apply, variables, test)
+    test, variables = dataset.test, sharding.replicated(jax.device_get(variables), mesh)
+    # Blocks of one size share a program, and a set larger than memory passes through.
+    size = min(
+        len(test.labels), max(BLOCK_BYTES * (mesh.size if mesh else 1) // test.bytes_each, 1)
+    )
+
+    def in_blocks(examples: Examples) -> Score:
+        scores, counts = [], []
+        for first in range(0, len(examples.labels), size):
+            block = examples.take(slice(first, first + size))
+            scores.append(
+                jax.device_get(score(model.apply, variables, block.shared_out(mesh, size)))
+            )
+            counts.append(len(block.labels))
+        losses, _, predictions = zip(*scores, strict=True)
+        labels: Any = np.concatenate(
+            [each[:n] for each, n in zip(predictions, counts, strict=True)]
+        )
+        loss, accuracy = np.average(losses, weights=counts), np.mean(labels == examples.labels)
+        return Score(np.float32(loss), np.float32(accuracy), labels)
+
+    on_train, on_test = in_blocks(dataset.train.spread(TRAIN_EXAMPLES_SCORED)), in_blocks(test)
     result = {
         "parameters": sum(leaf.size for leaf in jax.tree.leaves(variables["params"])),
         "classes": dataset.classes,

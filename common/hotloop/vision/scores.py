@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 import jax
 import optax
 
+from hotloop import sharding
 from hotloop.loop import per_example
 from hotloop.vision.data import Data, Examples
+from hotloop.vision.data.dataset import PADDING
 
 PIXELS_PER_BATCH = 2**17  # bounds the memory of activations, whatever the images' size
 
 
 class Score(NamedTuple):
-    loss: jax.Array
-    accuracy: jax.Array
-    predictions: jax.Array
+    loss: Any
+    accuracy: Any
+    predictions: Any
 
 
 def validation(apply: Callable[..., Any], variables: Any, data: Data) -> dict[str, jax.Array]:
@@ -26,13 +28,22 @@ def validation(apply: Callable[..., Any], variables: Any, data: Data) -> dict[st
     return {"valid_loss": loss, "valid_accuracy": accuracy}
 
 
+def reached(report: dict[str, jax.Array], target: float | None) -> jax.Array | bool:
+    return target is not None and report["valid_accuracy"] >= target
+
+
 @partial(jax.jit, static_argnames="apply")
 def score(apply: Callable[..., Any], params: Any, examples: Examples) -> Score:
-    def judge(batch: Examples) -> tuple[jax.Array, jax.Array]:
+    _, height, width, _ = examples.images.shape
+    size = max(PIXELS_PER_BATCH // (height * width), 1)
+
+    def judge(params: Any, batch: Examples) -> tuple[jax.Array, jax.Array]:
         logits = apply(params, batch.images)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
         return losses, logits.argmax(-1)
 
-    _, height, width, _ = examples.images.shape
-    losses, predictions = per_example(judge, examples, max(PIXELS_PER_BATCH // (height * width), 1))
-    return Score(losses.mean(), (predictions == examples.labels).mean(), predictions)
+    losses, predictions = sharding.share_by_share(
+        lambda params, share: per_example(partial(judge, params), share, size), params, examples
+    )
+    real, right = examples.labels != PADDING, predictions == examples.labels
+    return Score(losses.mean(where=real), right.mean(where=real), sharding.whole(predictions))

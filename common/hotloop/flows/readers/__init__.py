@@ -1,5 +1,7 @@
 """From a path to a checked `Chain`."""
 
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 
 from hotloop.flows.chain import Chain
@@ -8,7 +10,7 @@ from hotloop.flows.readers.selection import Selection
 from hotloop.flows.readers.table import Table
 from hotloop.inputs import InputError
 
-__all__ = ["Selection", "read"]
+__all__ = ["Selection", "read", "reader"]
 
 
 def read(path: str | None, selection: Selection, seed: int = 0) -> Chain:
@@ -19,6 +21,12 @@ def read(path: str | None, selection: Selection, seed: int = 0) -> Chain:
         return selection.apply(_table(Path(path).expanduser().absolute()))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def reader(path: str | None, selection: Selection) -> Callable[[int], Chain]:
+    """`read`, for each seed of a sweep. Only the example depends on it, so a file is read once."""
+    chain = None if path is None else read(path, selection)
+    return cache(lambda seed: chain or read(None, selection, seed))
 
 
 def _table(path: Path) -> Table:

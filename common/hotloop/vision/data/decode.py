@@ -67,16 +67,21 @@ def decode_splits(
 
 def decode_as(file: Path, shape: tuple[int, int, int]) -> Pixels:
     """One image, as `decode_splits` would give it among others of this shape."""
-    height, width, channels = shape
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
-        image, _ = _open(Encoded(str(file), file, 0), max(height, width))
+        return decode_to(Encoded(str(file), file, 0), shape)
+
+
+def decode_to(encoded: Encoded, shape: tuple[int, ...]) -> Pixels:
+    height, width, channels = shape
+    image, _ = _open(encoded, max(height, width))
     image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
 
 
 def _require_room(count: int, bytes_each: int) -> None:
-    require_room(count * bytes_each, f"{count:,} images", "Lower data.size, or use fewer images.")
+    cure = "Lower data.size, or leave them on disk with data.stream=true."
+    require_room(count * bytes_each, f"{count:,} images", cure)
 
 
 def _decode_all(images: list[Encoded], side: int | None) -> list[tuple[Pixels, int]]:

@@ -1,15 +1,27 @@
 """The 1,797 handwritten 8x8 digits (Alpaydin and Kaynak, UCI) that come with scikit-learn."""
 
+import importlib.util
+from pathlib import Path
+
 import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.inputs import Fraction
 from hotloop.vision.data.dataset import Dataset, Examples, make_dataset
 
 
 def load_digits(valid: Fraction = 0.1) -> Dataset:
-    from sklearn import datasets  # takes a second to import
+    table = _table()
+    images = np.round(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8, 1)
+    examples = Examples(images, table[:, -1].astype(np.int32))
+    return make_dataset(list("0123456789"), {"train": examples}, valid)
 
-    digits = datasets.load_digits()
-    images = np.round(digits.images * 255 / 16).astype(np.uint8)[..., None]
-    examples = Examples(images, digits.target.astype(np.int32))
-    return make_dataset([str(name) for name in digits.target_names], {"train": examples}, valid)
+
+def _table() -> NDArray[np.float64]:
+    """Pixels, then the label. Reading the file ourselves spares a second or two of imports."""
+    spec = importlib.util.find_spec("sklearn")
+    if spec and (file := Path(spec.origin or "").parent / "datasets/data/digits.csv.gz").is_file():
+        return np.loadtxt(file, delimiter=",")
+    from sklearn import datasets
+
+    return np.column_stack(datasets.load_digits(return_X_y=True))

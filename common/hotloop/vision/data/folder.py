@@ -9,8 +9,9 @@ from pathlib import Path
 
 from hotloop.inputs import Fraction, InputError
 from hotloop.vision.data.cache import cached
-from hotloop.vision.data.dataset import Dataset, existing_folder, make_dataset
+from hotloop.vision.data.dataset import Dataset, Examples, existing_folder, make_dataset
 from hotloop.vision.data.decode import Encoded, Side, decode_splits
+from hotloop.vision.data.lazy import lazily_decoded, should_stream
 
 _SPLIT_OF = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -24,7 +25,9 @@ _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 log = logging.getLogger(__name__)
 
 
-def load_folder(path: str, size: Side | None = None, valid: Fraction = 0.1) -> Dataset:
+def load_folder(
+    path: str, size: Side | None = None, valid: Fraction = 0.1, stream: bool | None = None
+) -> Dataset:
     skipped: list[Path] = []
     folders = _split_folders(existing_folder(path), skipped)
     found = {split: _images_by_class(folder, skipped) for split, folder in folders.items()}
@@ -51,6 +54,8 @@ def load_folder(path: str, size: Side | None = None, valid: Fraction = 0.1) -> D
         examples = ", ".join(map(str, skipped[:3]))
         log.warning("Skipped %d entries that are not images of a class: %s", len(skipped), examples)
 
+    if should_stream(stream):
+        return make_dataset(classes, _on_disk(splits, size), valid)
     files = [Path(image.name) for images in splits.values() for image in images]
     decoded = cached(
         ["folder", size, classes],
@@ -58,6 +63,12 @@ def load_folder(path: str, size: Side | None = None, valid: Fraction = 0.1) -> D
         lambda: (classes, decode_splits(splits, len(files), size)),
     )
     return make_dataset(*decoded, valid)
+
+
+def _on_disk(splits: dict[str, list[Encoded]], size: int | None) -> dict[str, Examples]:
+    names = [image.name for images in splits.values() for image in images]
+    images = lazily_decoded(lambda row: Encoded(names[row], Path(names[row]), 0), len(names), size)
+    return images.labelled({split: [each.label for each in splits[split]] for split in splits})
 
 
 def _split_folders(root: Path, skipped: list[Path]) -> dict[str, Path]:

@@ -2,11 +2,13 @@
 
 import gzip
 import math
+import os
 import re
 import struct
 import zlib
 from io import BufferedIOBase
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,19 +21,21 @@ from hotloop.vision.data.dataset import (
     make_dataset,
     require_room,
 )
+from hotloop.vision.data.lazy import LazyImages, should_stream
 
 _SPLIT_NAMES = {"train": "train", "test": "t10k|test"}
 _UNSIGNED_BYTES = b"\0\0\x08"
+_GZIP = b"\x1f\x8b"
 
 
-def load_idx(path: str, valid: Fraction = 0.1) -> Dataset:
+def load_idx(path: str, valid: Fraction = 0.1, stream: bool | None = None) -> Dataset:
     """Read train-images-idx3-ubyte, train-labels-idx1-ubyte and, if there, the t10k pair."""
     folder = existing_folder(path)
     splits = {}
     for split in _SPLIT_NAMES:
         images, labels = _find(folder, split, "images"), _find(folder, split, "labels")
         if images and labels:
-            splits[split] = _read_pair(images, labels)
+            splits[split] = _read_pair(images, labels, stream)
         elif images or labels or split == "train":
             missing = "labels-idx1" if images else "images-idx3"
             prefix = _SPLIT_NAMES[split].split("|")[0]
@@ -61,35 +65,81 @@ def _find(folder: Path, split: str, kind: str) -> Path | None:
     return None
 
 
-def _read_pair(images_file: Path, labels_file: Path) -> Examples:
-    images, labels = _read(images_file, ranks=(3, 4)), _read(labels_file, ranks=(1,))
+def _read_pair(images_file: Path, labels_file: Path, stream: bool | None) -> Examples:
+    with images_file.open("rb") as file:
+        gzipped = file.read(2) == _GZIP
+    if gzipped and stream:
+        raise InputError(f"{images_file} is gzipped, so it cannot be streamed: unpack it")
+    images = (
+        _on_disk(images_file) if should_stream(stream) and not gzipped else _in_memory(images_file)
+    )
+    labels = _read(labels_file, ranks=(1,))
     if len(images) != len(labels):
         raise InputError(
             f"{images_file} has {len(images):,} images, but {labels_file} {len(labels):,} labels"
         )
-    return Examples(images.reshape(*images.shape[:3], -1), labels.astype(np.int32))
+    return Examples(images, labels.astype(np.int32))
+
+
+def _in_memory(path: Path) -> NDArray[np.uint8]:
+    images = _read(path, ranks=(3, 4))
+    return images.reshape(*images.shape[:3], -1)
+
+
+def _on_disk(path: Path) -> LazyImages:
+    with path.open("rb") as file:
+        try:
+            count, height, width, *channels = shape = _read_shape(file, path, ranks=(3, 4))
+        except EOFError as error:
+            raise _truncated(path) from error
+        header, each = file.tell(), math.prod(shape[1:])
+    if (excess := path.stat().st_size - header - count * each) < 0:
+        raise _truncated(path)
+    if excess:
+        raise InputError(f"{path} is longer than its header says")
+
+    # Not a memory map: its pages would count as ours, and a file that shrinks would crash us.
+    def read(rows: NDArray[Any]) -> NDArray[np.uint8]:
+        images = np.empty((len(rows), each), np.uint8)
+        with path.open("rb", buffering=0) as file:
+            for image, row in zip(images, rows.tolist(), strict=True):
+                if os.preadv(file.fileno(), [image.data], header + row * each) < each:
+                    raise _truncated(path)
+        return images
+
+    return LazyImages(read, np.arange(count, dtype=np.uint32), (height, width, *(channels or [1])))
 
 
 def _read(path: Path, ranks: tuple[int, ...]) -> NDArray[np.uint8]:
     with path.open("rb") as raw:
         # Browsers unpack downloads and keep the name, so the content decides.
-        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(b"\x1f\x8b") else raw
+        file = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(_GZIP) else raw
         try:
-            magic = _read_exactly(file, 4)
-            if not magic.startswith(_UNSIGNED_BYTES) or magic[3] not in ranks:
-                raise InputError(f"{path} is not a {ranks[0]}-dimensional IDX file of bytes")
-            shape = struct.unpack(f">{magic[3]}I", _read_exactly(file, 4 * magic[3]))
-            if 0 in shape:
-                raise InputError(f"{path} holds no examples")
-            require_room(math.prod(shape), str(path), "Is its header damaged?")
+            shape = _read_shape(file, path, ranks)
+            cure = "Is its header damaged? If not, use data.stream=true."
+            require_room(math.prod(shape), str(path), cure)
             content = _read_exactly(file, math.prod(shape))
             if file.read(1):
                 raise InputError(f"{path} is longer than its header says")
         except EOFError as error:
-            raise InputError(f"{path} is truncated; copy or download it again") from error
+            raise _truncated(path) from error
         except (gzip.BadGzipFile, zlib.error) as error:
             raise InputError(f"{path} is damaged: {error}") from error
     return np.frombuffer(content, np.uint8).reshape(shape)
+
+
+def _read_shape(file: BufferedIOBase, path: Path, ranks: tuple[int, ...]) -> tuple[int, ...]:
+    magic = _read_exactly(file, 4)
+    if not magic.startswith(_UNSIGNED_BYTES) or magic[3] not in ranks:
+        raise InputError(f"{path} is not a {ranks[0]}-dimensional IDX file of bytes")
+    shape = struct.unpack(f">{magic[3]}I", _read_exactly(file, 4 * magic[3]))
+    if 0 in shape:
+        raise InputError(f"{path} holds no examples")
+    return shape
+
+
+def _truncated(path: Path) -> InputError:
+    return InputError(f"{path} is truncated; copy or download it again")
 
 
 def _read_exactly(file: BufferedIOBase, size: int) -> bytes:

@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hotloop.inputs import Fraction, InputError
+import numpy as np
+
+from hotloop.inputs import Fraction, InputError, first_line
 from hotloop.vision.data.cache import Decoded, cached
-from hotloop.vision.data.dataset import Dataset, make_dataset
+from hotloop.vision.data.dataset import Dataset, Examples, make_dataset
 from hotloop.vision.data.decode import Encoded, Side, decode_splits
+from hotloop.vision.data.lazy import lazily_decoded, should_stream
 from hotloop.vision.data.tfds_patches import preparing
-from hotloop.vision.data.tfds_records import read_records
+from hotloop.vision.data.tfds_records import RandomAccess, read_records, record_positions
 
 # name[/config][:version]. A `namespace:name` would fetch and run a builder from elsewhere.
 _NAME = re.compile(r"(?P<base>[a-z]\w*)(/\w[\w.+-]*)?(:[\d*]+\.[\d*]+\.[\d*]+)?")
@@ -30,6 +33,7 @@ def load_tfds(
     size: Side | None = None,
     valid: Fraction = 0.1,
     download: bool = True,
+    stream: bool | None = None,
 ) -> Dataset:
     """Load `name` from the TFDS folder `path`, downloading and preparing it if it is not there."""
     if not (parts := _NAME.fullmatch(name)):
@@ -43,6 +47,13 @@ def load_tfds(
         return _decode(_prepared_builder(name, root, download), train_split, test_split, size)
 
     settings = ["tfds", name, train_split, test_split, size]
+    if should_stream(stream):
+        info = _prepared_builder(name, root, download).info
+        shards = _shards_by_split(info, train_split, test_split)
+        classes, index = cached(
+            [*settings, "index"], prepared_versions, lambda: _index(info, shards)
+        )
+        return make_dataset(classes, _on_disk(info, shards, index, size), valid)
     return make_dataset(*cached(settings, prepared_versions, decode), valid)
 
 
@@ -57,7 +68,7 @@ def _prepared_builder(name: str, root: Path, download: bool) -> Any:
     except registered.DatasetNotFoundError:
         pass
     except Exception as error:
-        raise InputError(f"cannot open {name} in {root}: {_first_line(error)}") from error
+        raise InputError(f"cannot open {name} in {root}: {first_line(error)}") from error
     base, options = naming.parse_builder_name_kwargs(name)
     try:
         builder_class = registered.imported_builder_cls(str(base))
@@ -94,14 +105,49 @@ def _explain(name: str, root: Path, error: Exception) -> str:
         )
     if isinstance(error, ImportError):
         return (
-            f"preparing {name} needs a package that is not installed ({_first_line(error)}). "
+            f"preparing {name} needs a package that is not installed ({first_line(error)}). "
             "If that is TensorFlow: pip install tensorflow-cpu. Reading the set will not need it."
         )
-    return f"cannot prepare {name}: {_first_line(error)}"
+    return f"cannot prepare {name}: {first_line(error)}"
 
 
 def _decode(builder: Any, train_split: str, test_split: str | None, size: int | None) -> Decoded:
     info = builder.info
+    image_key, label_key = _feature_names(info)
+    shards = _shards_by_split(info, train_split, test_split)
+    count = sum(shard.take for split in shards.values() for shard in split)
+    splits = {split: _examples(files, image_key, label_key) for split, files in shards.items()}
+    return list(info.features[label_key].names), decode_splits(splits, count, size)
+
+
+def _index(info: Any, shards: dict[str, list[Any]]) -> Decoded:
+    """One pass over the records, for their labels. In place of each image stands its position."""
+    keys, index = _feature_names(info), {}
+    for split, files in shards.items():
+        labels = np.fromiter((image.label for image in _examples(files, *keys)), np.int32)
+        index[split] = Examples(np.concatenate([record_positions(f) for f in files]), labels)
+    return list(info.features[keys[1]].names), index
+
+
+def _on_disk(
+    info: Any, shards: dict[str, list[Any]], index: dict[str, Examples], size: int | None
+) -> dict[str, Examples]:
+    keys, files = _feature_names(info), [shard for split in index for shard in shards[split]]
+    ends = np.cumsum([shard.take for shard in files])
+    positions = np.concatenate([examples.images for examples in index.values()])
+    records = RandomAccess()
+
+    def fetch(row: int) -> Encoded:
+        number = ends.searchsorted(row, "right")
+        shard = files[number]
+        name = f"record {row - ends[number] + shard.take + shard.skip} of {shard.filename}"
+        return _parsed(records.read(shard.filename, int(positions[row])), name, *keys)
+
+    images = lazily_decoded(fetch, len(positions), size)
+    return images.labelled({split: examples.labels for split, examples in index.items()})
+
+
+def _shards_by_split(info: Any, train_split: str, test_split: str | None) -> dict[str, list[Any]]:
     image_key, label_key = _feature_names(info)
     wanted = {"train": train_split}
     if test_split:
@@ -118,10 +164,7 @@ def _decode(builder: Any, train_split: str, test_split: str | None, size: int | 
             del shards["test"]
     if not _rows(shards["train"]).isdisjoint(_rows(shards.get("test", []))):
         raise InputError(f"the splits {train_split} and {wanted['test']} share examples")
-
-    count = sum(shard.take for split in shards.values() for shard in split)
-    splits = {split: _examples(files, image_key, label_key) for split, files in shards.items()}
-    return list(info.features[label_key].names), decode_splits(splits, count, size)
+    return shards
 
 
 def _feature_names(info: Any) -> tuple[str, str]:
@@ -145,7 +188,7 @@ def _shards(info: Any, spec: str) -> list[Any]:
     except (AssertionError, KeyError, ValueError) as error:
         raise InputError(
             f"cannot read the split {spec!r} of {info.name}, which has {', '.join(info.splits)}: "
-            f"{_first_line(error)}"
+            f"{first_line(error)}"
         ) from error
     if not shards:
         raise InputError(f"the split {spec!r} of {info.name} is empty")
@@ -159,22 +202,21 @@ def _rows(shards: list[Any]) -> set[tuple[str, int]]:
 def _examples(
     shards: list[Any], image_key: str, label_key: str, check: bool = True
 ) -> Iterator[Encoded]:
+    for shard in shards:
+        for index, record in enumerate(read_records(shard), start=shard.skip):
+            image = _parsed(record, f"record {index} of {shard.filename}", image_key, label_key)
+            if check and image.label < 0:
+                raise InputError(f"{image.name} has no label; choose a labelled split")
+            yield image
+
+
+def _parsed(record: bytes, name: str, image_key: str, label_key: str) -> Encoded:
     from google.protobuf.message import DecodeError
     from tensorflow_datasets.proto import tf_example_pb2
 
-    for shard in shards:
-        for index, record in enumerate(read_records(shard), start=shard.skip):
-            name = f"record {index} of {shard.filename}"
-            try:
-                features = tf_example_pb2.Example.FromString(record).features.feature
-                image = features[image_key].bytes_list.value[0]
-                label = features[label_key].int64_list.value[0]
-            except (DecodeError, IndexError) as error:
-                raise InputError(f"{name} is damaged") from error
-            if check and label < 0:
-                raise InputError(f"{name} has no label; choose a labelled split")
-            yield Encoded(name, image, label)
-
-
-def _first_line(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    try:
+        features = tf_example_pb2.Example.FromString(record).features.feature
+        image, label = features[image_key].bytes_list, features[label_key].int64_list
+        return Encoded(name, image.value[0], label.value[0])
+    except (DecodeError, IndexError) as error:
+        raise InputError(f"{name} is damaged") from error

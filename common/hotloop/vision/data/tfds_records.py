@@ -2,15 +2,20 @@
 
 import io
 import struct
+import threading
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
 from hotloop.inputs import InputError
 
 _RECORDS_PER_READ = 1024
+_OPEN_FILES = 256
 
 
 def read_records(shard: Any) -> Iterator[bytes]:
@@ -34,22 +39,66 @@ class TFRecordWriter(io.BufferedWriter):
         return super().write(length + _checksum(length) + record + _checksum(record))
 
 
+def record_positions(shard: Any) -> NDArray[np.int64]:
+    """What `RandomAccess.read` needs for each of `read_records`."""
+    path, stop = Path(shard.filename), shard.skip + shard.take
+    if ".array_record" in path.name:
+        return np.arange(shard.skip, stop)
+    with path.open("rb") as file:
+        return np.array([_skip_record(file, path) for _ in range(stop)][shard.skip :])
+
+
+class RandomAccess:
+    """Any thread may read any record."""
+
+    def __init__(self) -> None:
+        self._reader = lru_cache(_OPEN_FILES)(self._open)
+
+    def read(self, filename: str, position: int) -> bytes:
+        path = Path(filename)
+        if ".tfrecord" in path.name:
+            with path.open("rb") as file:
+                file.seek(position)
+                return _checked(file, _record_length(file, path), path)
+        reader, lock = self._reader(filename)
+        try:
+            with lock:
+                return reader.read([position])[0]
+        except (RuntimeError, IndexError) as error:
+            raise InputError(f"{path} is damaged: {error}") from error
+
+    @staticmethod
+    def _open(filename: str) -> tuple[Any, threading.Lock]:
+        from array_record.python.array_record_module import ArrayRecordReader
+
+        return ArrayRecordReader(filename, "readahead_buffer_size:0"), threading.Lock()
+
+
 def _read_tfrecord(path: Path, start: int, stop: int) -> Iterator[bytes]:
     """A record is its length in eight bytes and then its content, each followed by a checksum."""
     with path.open("rb") as file:
+        for _ in range(start):
+            _skip_record(file, path)
+        for _ in range(start, stop):
+            yield _checked(file, _record_length(file, path), path)
 
-        def checked(size: int) -> bytes:
-            content = file.read(size)
-            if file.read(4) != _checksum(content):
-                raise InputError(f"{path} is truncated or damaged")
-            return content
 
-        for index in range(stop):
-            (length,) = struct.unpack("<Q", checked(8))
-            if index < start:
-                file.seek(length + 4, io.SEEK_CUR)
-            else:
-                yield checked(length)
+def _skip_record(file: BinaryIO, path: Path) -> int:
+    """Returns where it began."""
+    position = file.tell()
+    file.seek(_record_length(file, path) + 4, io.SEEK_CUR)
+    return position
+
+
+def _record_length(file: BinaryIO, path: Path) -> int:
+    return struct.unpack("<Q", _checked(file, 8, path))[0]
+
+
+def _checked(file: BinaryIO, size: int, path: Path) -> bytes:
+    content = file.read(size)
+    if file.read(4) != _checksum(content):
+        raise InputError(f"{path} is truncated or damaged")
+    return content
 
 
 def _checksum(content: bytes) -> bytes:

@@ -1,0 +1,152 @@
+"""The checkpoints/ folder: a folder for each saved step.
+
+In it, state/ is an Orbax checkpoint of arrays by name, and about.json has all else for a resume.
+"""
+
+import json
+import logging
+import re
+import shutil
+import time
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel
+
+from hotloop.files import atomic_write
+from hotloop.inputs import InputError, first_line
+from hotloop.loop import Status, Timing
+from hotloop.sharding import as_numbers, like
+
+FORMAT = 1
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class About(BaseModel):
+    step: int
+    status: Status
+    best_step: int | None
+    report: dict[str, int | float]
+    timing: Timing
+    rows: list[dict[str, int | float]]  # of metrics.csv, up to this step
+    config: dict[str, Any]
+    data: int  # a fingerprint
+
+
+class Damaged(Exception):
+    """A checkpoint cannot be read, or is not what was written."""
+
+
+class Checkpoints:
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder.absolute() / "checkpoints"
+
+    def steps(self) -> list[int]:
+        """Newest first. A folder gets its plain name only once it is complete."""
+        names = (path.name for path in self.folder.glob("*"))
+        return sorted((int(name) for name in names if re.fullmatch("[0-9]+", name)), reverse=True)
+
+    def write(self, state: Any, about: About) -> None:
+        """Replaces an earlier checkpoint of the same step, though not before this one is whole."""
+        arrays, record = as_arrays(state), {"format": FORMAT, **about.model_dump()}
+        record["checksum"] = _checksum(arrays, record)
+        path, draft = self.folder / str(about.step), self.folder / f"{about.step}.draft"
+        self.sweep_up()
+        try:
+            _checkpointer().save(draft / "state", arrays)
+            with atomic_write(draft / "about.json") as file:
+                file.write(json.dumps(record).encode())
+            self._discard(path)
+            draft.rename(path)
+        finally:
+            self.sweep_up()
+
+    def read(self, step: int) -> tuple[Arrays, About]:
+        path = self.folder / str(step)
+        try:
+            record = json.loads((path / "about.json").read_bytes())
+            if record["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {record['format']}, and this hotloop reads {FORMAT}: "
+                    "upgrade it"
+                )
+            stored = _checkpointer().restore(path / "state")
+            arrays = {name: np.asarray(x) for name, x in stored.items()}
+            about = About.model_validate(record)
+        except (InputError, PermissionError, MemoryError):
+            raise
+        except Exception as error:  # Orbax and TensorStore raise errors of many kinds
+            raise Damaged(first_line(error)) from error
+        if record.pop("checksum", None) != _checksum(arrays, record) or about.step != step:
+            raise Damaged("its checksum is wrong")
+        return arrays, about
+
+    def set_aside(self, step: int) -> Path:
+        return (self.folder / str(step)).rename(self.folder / f"damaged-{step}-{time.time_ns()}")
+
+    def prune(self, latest: int, best: int | None) -> None:
+        for step in self.steps()[latest:]:
+            if step != best:
+                self._discard(self.folder / str(step))
+
+    def sweep_up(self) -> None:
+        """Remove what a failed or killed save has left."""
+        for draft in self.folder.glob("[0-9]*.draft*"):
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _discard(self, path: Path) -> None:
+        if path.exists():  # renamed first, so that a kill leaves no half of a checkpoint
+            shutil.rmtree(path.rename(path.with_suffix(".draft-old")), ignore_errors=True)
+
+
+def as_arrays(state: Any) -> Arrays:
+    """On the host, by name. Orbax refuses empty arrays, and they hold nothing."""
+    return {
+        _name(path): as_numbers(x) for path, x in jax.tree.leaves_with_path(state) if np.size(x)
+    }
+
+
+def filled(template: Any, arrays: Arrays) -> Any:
+    """`template` with these values. Orbax would cast another dtype without a word."""
+    wanted = as_arrays(template)
+    for name in sorted({*wanted, *arrays}):
+        ours, stored = _describe(wanted.get(name)), _describe(arrays.get(name))
+        if ours != stored:
+            raise InputError(
+                f"the checkpoint does not fit: its {name} is {stored}, and the recipe's is {ours}"
+            )
+
+    return jax.tree.map_with_path(
+        lambda path, x: like(x, arrays[_name(path)]) if np.size(x) else x, template
+    )
+
+
+def _name(path: Any) -> str:
+    return "state" + "".join(f".{jax.tree_util.keystr((key,), simple=True)}" for key in path)
+
+
+def _describe(array: NDArray[Any] | None) -> str:
+    return "absent" if array is None else f"{array.dtype}{list(array.shape)}"
+
+
+def _checksum(arrays: Arrays, record: Mapping[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps(record, sort_keys=True).encode())
+    for name in sorted(arrays):
+        checksum = zlib.crc32(arrays[name].tobytes(), checksum)
+    return checksum
+
+
+def _checkpointer() -> Any:
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    import orbax.checkpoint as ocp  # takes half a second
+
+    # The first process has the whole state, so it works alone, and waits for no peer.
+    alone = ocp.options.MultiprocessingOptions(primary_host=0, active_processes={0})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)

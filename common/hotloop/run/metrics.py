@@ -1,0 +1,53 @@
+"""metrics.csv: a row for each chunk."""
+
+import csv
+import io
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hotloop.files import atomic_write
+
+Row = dict[str, float]
+
+log = logging.getLogger(__name__)
+
+
+class MetricsFile:
+    """Keeps its rows, so that a write that fails on a full disk is made good by the next."""
+
+    def __init__(self, path: Path, rows: Iterable[Row] = ()) -> None:
+        self.rows = list(rows)
+        self._path = path
+        self._columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        self._behind = self._warned = False
+
+    def add(self, row: Row, optional_columns: Sequence[str]) -> None:
+        self.rows.append(row)
+        columns = list(dict.fromkeys([*self._columns, *row, *optional_columns]))
+        try:
+            if self._behind or columns != self._columns:
+                self._columns = columns
+                self.rewrite()
+            else:
+                with self._path.open("ab") as file:
+                    file.write(self._lines([row]))
+        except OSError as error:
+            if not self._warned:
+                log.warning("%s is behind, and will catch up when it can: %s", self._path, error)
+            self._behind = self._warned = True
+
+    def rewrite(self) -> None:
+        header = {name: name for name in self._columns}
+        with atomic_write(self._path) as file:
+            file.write(self._lines([header, *self.rows]) if self.rows else b"")
+        self._behind = False
+
+    def catch_up(self) -> None:
+        if self._behind:
+            self.rewrite()
+
+    def _lines(self, rows: Iterable[Row | dict[str, str]]) -> bytes:
+        text = io.StringIO()
+        csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
+        return text.getvalue().encode()

@@ -1,0 +1,49 @@
+"""A sweep's objective against each setting that varies."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+MOST_PANELS, PANELS_IN_A_ROW = 16, 4
+
+
+def plot_ranking(
+    settings: Mapping[str, Sequence[Any]], scores: Sequence[float], name: str
+) -> Figure:
+    """`scores` are in rising order. Runs with an infinite one are marked at the top edge."""
+    keys, y = list(settings)[:MOST_PANELS], np.array(scores)
+    sound = np.isfinite(y)
+    columns = min(len(keys), PANELS_IN_A_ROW)
+    rows = math.ceil(len(keys) / columns)
+    figure, first = Figure(figsize=(max(4 * columns, 5), 3.6 * rows), layout="constrained"), None
+    for index, key in enumerate(keys, start=1):
+        axes = figure.add_subplot(rows, columns, index, sharey=first)
+        first, values = first or axes, settings[key]
+        if key != "seed" and all(type(value) in (int, float) for value in values):
+            x = np.array(values)
+            axes.set_xscale("log" if 0 < 20 * x.min() <= x.max() else "linear")
+        else:
+            kinds = sorted(set(values), key=lambda kind: (len(str(kind)), str(kind)))
+            x = np.array([kinds.index(value) for value in values])
+            labels = [str(kind)[-20:] for kind in kinds]
+            crowded = sum(map(len, labels)) > 30
+            axes.set_xticks(range(len(kinds)), labels, rotation=90 * crowded, parse_math=False)
+            axes.set_xlim(-0.5, len(kinds) - 0.5)
+        axes.plot(x[sound], y[sound], "o", alpha=0.6, label="a run")
+        if sound.any():
+            axes.plot(x[0], y[0], "*", markersize=15, label="the best")
+        if not sound.all():
+            edge: Any = {"transform": axes.get_xaxis_transform(), "label": "failed or unfinished"}
+            axes.plot(x[~sound], np.full((~sound).sum(), 0.98), "x", color="tab:red", **edge)
+        axes.set_xlabel(key, parse_math=False)
+        axes.grid(alpha=0.3)
+
+    assert first
+    first.set_ylabel(f"{name} (lower is better)", parse_math=False)
+    if sound.any() and 0 < 20 * y[0] < y[sound].max():
+        first.set_yscale("log")
+    figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure

@@ -1,0 +1,49 @@
+"""Read a stored result.json."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from hotloop.inputs import InputError
+from hotloop.reading import parse_description
+from hotloop.run.job import RESULT_FILE
+from hotloop.run.output import RESULT_FORMAT
+
+MAX_BYTES = 2**28
+
+
+class Objective(BaseModel):
+    name: str
+    value: float | None
+
+
+class Result(BaseModel):
+    recipe: str
+    stopped: str
+    steps: int
+    timing: dict[str, float]
+    result: dict[str, Any]
+    bad_step: int | None = None
+    objective: Objective | None = None
+
+    @property
+    def score(self) -> float | None:
+        if self.objective is None:
+            return None
+        return math.inf if self.objective.value is None else self.objective.value
+
+
+def read_result(folder: Path) -> Result:
+    path = folder / RESULT_FILE
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is over the limit of {MAX_BYTES >> 20} MiB")
+        record = parse_description(path.read_bytes(), Result, RESULT_FORMAT)
+    except ValueError as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+    for name in ("valid_loss", "valid_nll"):  # for files that name no objective
+        if record.objective is None and name in record.result:
+            record.objective = Objective(name=name, value=record.result[name])
+    return record

@@ -1,0 +1,98 @@
+"""`resume=DIR`: the stored config, and what the command line may change in it."""
+
+import copy
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from hydra.utils import get_object
+
+from hotloop.inputs import InputError
+from hotloop.run.job import CONFIG_FILE, flattened, read_config
+
+# These describe one launch, so they are never taken from the stored run.
+OF_THE_LAUNCH = "resume", "cluster", "devices", "trace"
+STOPPING_RULES = "target_accuracy", "patience"
+PLACES = "data.path", "input"  # may change, if the data is the same
+# None of these changes what a step computes, but for a schedule that stretches with `steps`.
+FREE = (
+    *OF_THE_LAUNCH,
+    *STOPPING_RULES,
+    *("steps", "every", "loop", "logger", "checkpoint", "compilation_cache", "utilization"),
+    *("sweep.method", "data.stream", "data.download"),
+)
+
+
+def stored_folder(resume: str) -> Path:
+    folder = Path(resume).expanduser().absolute()
+    if not (folder / CONFIG_FILE).is_file():
+        problem = f"has no {CONFIG_FILE}" if folder.is_dir() else "is not a folder"
+        raise InputError(f"resume={resume}: there is no run to continue, as that {problem}")
+    return folder
+
+
+def continued_config(
+    folder: Path, composed: dict[str, Any], named: Collection[str] | None
+) -> dict[str, Any]:
+    """The stored config, with the composed values of the keys that are `named`, or of all."""
+    stored = read_config(folder)
+    if foreign := [key for key in stored if key not in composed]:
+        raise InputError(f"{folder} holds a run of another recipe, with the key {foreign[0]}")
+    stored = composed | stored  # a key that is newer than the run keeps its default
+
+    config = copy.deepcopy(stored)
+    # A name that is no key, such as `experiment`, may have set anything.
+    if named is None or any(name.split(".")[0] not in composed for name in named):
+        named = composed
+    for name in (*named, *OF_THE_LAUNCH):
+        _carry_over(name.split("."), composed, config)
+
+    old, new = flattened(stored), flattened(config)
+    for key in changed_keys(stored, config):
+        if not is_among(key, (*FREE, *PLACES)):
+            raise InputError(
+                f"{key}={new.get(key)} does not fit the run in {folder}, which has "
+                f"{key}={old.get(key)}. Leave it out, or start a new run."
+            )
+    _require_trusted(new, flattened(composed), folder)
+    return config
+
+
+def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """Those that `old` has: the others are newer than the run."""
+    new = flattened(new)
+    return [key for key, value in flattened(old).items() if new.get(key) != value]
+
+
+def is_among(key: str, names: Collection[str]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in names)
+
+
+def _carry_over(path: list[str], source: Mapping[str, Any], target: dict[str, Any]) -> None:
+    key, *rest = path
+    if key not in source:
+        target.pop(key, None)
+    elif rest and isinstance(source[key], dict) and isinstance(target.get(key), dict):
+        _carry_over(rest, source[key], target[key])
+    else:
+        target[key] = source[key]
+
+
+def _require_trusted(config: Mapping[str, Any], composed: Mapping[str, Any], folder: Path) -> None:
+    """A `_target_` gets called, so a folder from elsewhere must not choose it freely."""
+    for key, target in config.items():
+        if key.endswith("._target_") and target != composed.get(key) and not _is_ours(target):
+            group = key.removesuffix("._target_")
+            raise InputError(
+                f"the run in {folder} calls {target}. If that is yours, add the {group}=... "
+                "that it was started with."
+            )
+
+
+def _is_ours(target: Any) -> bool:
+    if not str(target).startswith(("hotloop.vision.", "hotloop.run.")):
+        return False
+    try:
+        return str(get_object(target).__module__).startswith(target[: target.index(".", 8)])
+    except (ImportError, AttributeError, ValueError):
+        return False

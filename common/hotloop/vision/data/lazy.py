@@ -1,0 +1,80 @@
+"""Images that stay on disk until they are needed, for data larger than memory."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+from hotloop.vision.data.dataset import Examples
+from hotloop.vision.data.decode import Encoded, Pixels, decode_splits, decode_to
+
+SHAPE_FROM = 256  # images
+_IMAGES_PER_TASK = 32
+
+
+@dataclass(frozen=True)
+class LazyImages:
+    """Indexing selects rows, as in an array, but only `np.asarray` reads them."""
+
+    read: Callable[[NDArray[Any]], Pixels]
+    rows: NDArray[Any]
+    image_shape: tuple[int, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return *self.rows.shape, *self.image_shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, rows=self.rows[rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
+        return self.read(self.rows.ravel()).reshape(self.shape)
+
+    def labelled(self, labels: Mapping[str, Any]) -> dict[str, Examples]:
+        """These images are those of each split in turn."""
+        splits, first = {}, 0
+        for split, own in labels.items():
+            splits[split] = Examples(self[first : first + len(own)], np.asarray(own, np.int32))
+            first += len(own)
+        return splits
+
+
+def should_stream(stream: bool | None) -> bool:
+    """By default, when there are several processes: each then reads only its share."""
+    return jax.process_count() > 1 if stream is None else stream
+
+
+def lazily_decoded(fetch: Callable[[int], Encoded], count: int, side: int | None) -> LazyImages:
+    """Size and channels are judged from an even sample, and the other images made to fit."""
+    import grain  # slow to load
+
+    sample = [fetch(row) for row in range(0, count, count // SHAPE_FROM + 1)]
+    shape = decode_splits({"sample": sample}, len(sample), side)["sample"].images.shape[1:]
+    warnings.filterwarnings("ignore", module="PIL")  # threads cannot share a `catch_warnings`
+    threads = min(os.cpu_count() or 1, 32)
+    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+
+    def decode(rows: NDArray[Any]) -> list[Pixels]:
+        return [decode_to(fetch(row), shape) for row in rows]
+
+    def read(rows: NDArray[Any]) -> Pixels:
+        images = np.empty((len(rows), *shape), np.uint8)
+        firsts = range(0, len(rows), _IMAGES_PER_TASK)
+        tasks = grain.MapDataset.source([rows[i : i + _IMAGES_PER_TASK] for i in firsts])
+        for first, done in zip(firsts, tasks.map(decode).to_iter_dataset(options), strict=True):
+            images[first : first + len(done)] = done
+        return images
+
+    return LazyImages(read, np.arange(count, dtype=np.uint32), shape)

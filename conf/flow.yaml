@@ -8,17 +8,17 @@ input: null  # a curved density in two dimensions
 params: null  # as in [a,b]; by default, all that were sampled
 priors: null  # as in {a:[0,1],b:{mean:0,std:2}}; by default, from the chain's own files
 weight: null  # the column, if it has an unusual name
-log_weight: null
+log_weight: null  # the column, if it holds logarithms of the weights
 burn_in: 0  # dropped from each chain: a fraction, or a number of rows
 test_chains: []  # numbers of chains to score, and not to fit
 clusters: auto  # or how many, or the column of your own labels
 
 ensemble: 5  # flows for each cluster
-layers: 4
+layers: 4  # in each flow
 width: null  # hidden units; by default 32, or 4 for each parameter
 bins: null  # of the splines; by default 0, for affine layers, but 8 in one dimension
 
-steps: 5000  # at most
+steps: 5000
 every: 50  # steps between validations
 patience: 4  # validations without progress before training stops
 batch_size: 128

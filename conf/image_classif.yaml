@@ -9,7 +9,7 @@ defaults:
   - experiment: null
 
 steps: 5000
-every: 1000  # steps in a chunk: validation, logging and stopping happen between chunks
+every: 1000
 batch_size: 32
 target_accuracy: null  # stop once validation accuracy reaches this
 objective: valid_loss  # or valid_accuracy: ranks a sweep, and picks the best checkpoint

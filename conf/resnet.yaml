@@ -13,10 +13,10 @@ train: all  # or head
 
 devices: all  # or how many of them share each batch
 steps: 600
-every: 100  # steps in a chunk: validation, logging and stopping happen between chunks
+every: 100
 batch_size: 64
 accumulate: 1  # parts that a batch is cut into, to save memory
-label_smoothing: 0.1
+label_smoothing: 0.1  # share of each label that is spread over all classes
 target_accuracy: null  # stop once validation accuracy reaches this
 objective: valid_loss  # or valid_accuracy: ranks a sweep, and picks the best checkpoint
 

@@ -6,7 +6,9 @@ defaults:
   - search: null
   - launcher: null
 
-seed: 0
+seed: 0  # for everything random
+steps: ???  # in the run, at most
+every: ???  # steps in a chunk: validation, logging and stopping happen between chunks
 compilation_cache: true  # keep compiled programs in the user's cache folder
 utilization: false  # log how busy the device is
 trace: false  # save a profile of the first chunks, for XProf or Perfetto

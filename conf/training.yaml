@@ -3,6 +3,10 @@ defaults:
   - _self_
   - cluster: null
 
+batch_size: ???  # examples in a step, over all devices
+lr: ???  # the learning rate, at its peak
+weight_decay: ???  # how strongly weights are drawn to zero
+
 resume: null  # a run's folder, to continue it in place; auto: hydra.run.dir, if it holds a run
 checkpoint:
   seconds: 60  # between saves; there is one at the end as well

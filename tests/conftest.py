@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
@@ -14,6 +16,20 @@ def private_cache(tmp_path_factory):
         patch.setenv("HOTLOOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_wandb(tmp_path_factory):
+    """No test can find the developer's key, or reach the real service."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("WANDB_")]:
+            patch.delenv(name)
+        for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+            patch.setenv(name, str(tmp_path_factory.mktemp("wandb") / name))
+        patch.setenv("WANDB_BASE_URL", "http://127.0.0.1:1")
+        patch.setenv("WANDB_ERROR_REPORTING", "false")
+        patch.setenv("WANDB__DISABLE_STATS", "true")
         yield
 
 

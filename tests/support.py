@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 from hotloop.loop import minibatch
+from hotloop.run.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 RECIPE = ROOT / "recipes" / "image_classif.py"
@@ -27,6 +29,10 @@ chunked_modes = pytest.mark.parametrize("mode", ["manual", "jit", "scan"])
 
 KEY = jax.random.key(7)
 POINTS = np.random.default_rng(0).normal(3, 1, (23, 2)).astype(np.float32)
+
+
+def recipe_file(name):
+    return ROOT / "recipes" / f"{name}.py"
 
 
 def noisy_descent(x, batch, key):
@@ -68,6 +74,14 @@ def write_idx(folder, prefix="", suffix=".gz", test="t10k"):
     return folder
 
 
+def write_photos(folder, count=45, sides=(8,), suffix="png"):
+    for row, (image, label) in enumerate(zip(*labelled_images(count, 8, (3,)), strict=True)):
+        (folder / str(label)).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray(image).resize((sides[row % len(sides)], sides[0]))
+        image.save(folder / str(label) / f"{row}.{suffix}")
+    return folder
+
+
 def read_result(folder):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
@@ -78,3 +92,20 @@ def read_result(folder):
 def read_metrics(folder):
     with (folder / "metrics.csv").open() as file:
         return [{name: float(x) for name, x in row.items() if x} for row in csv.DictReader(file)]
+
+
+def final_state(folder):
+    checkpoints = Checkpoints(folder)
+    return checkpoints.read(checkpoints.steps()[0])[0]
+
+
+def assert_same_run(folder, other):
+    np.testing.assert_equal(final_state(folder), final_state(other))
+    assert (folder / "metrics.csv").read_text() == (other / "metrics.csv").read_text()
+    assert read_result(folder)["result"] == read_result(other)["result"]
+
+
+def files_in(folder):
+    """By name, but for Hydra's log."""
+    files = (f for f in folder.rglob("*") if f.is_file() and f.suffix != ".log")
+    return {str(file.relative_to(folder)): file.read_bytes() for file in files}

@@ -46,3 +46,29 @@ def test_the_flow_example_runs(tmp_path):
     names = run_page("flow.md", folder=tmp_path)
     assert np.isfinite(names["log_density"]).sum() == 1000
     assert np.isfinite(names["gradient"]).sum() == 2
+
+
+def test_every_loop_in_the_tutorial_learns():
+    losses = run_page("tutorial.md")["losses"]
+    assert len(losses) == 7
+    assert losses.pop("ordinary") < 3
+    assert max(losses.values()) < 0.15
+
+
+def test_orbax_alone_opens_a_checkpoint():
+    assert run_page("checkpoints.md", folder=ROOT / "tests/fixtures/run_1")["kernel"].shape == (
+        64,
+        2,
+    )
+
+
+def test_every_link_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.S)
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
+                anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+                assert anchor in anchors, (page, path, anchor)

@@ -8,29 +8,12 @@ import sys
 import termios
 import time
 import zipfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import pytest
 
-from support import RECIPE, ROOT, read_metrics, read_result
-
-
-@pytest.fixture(autouse=True)
-def interruptible_children():
-    """Tests started in the background ignore SIGINT, and their children would inherit that."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, previous)
-
-
-@contextmanager
-def started(folder, *overrides, **streams):
-    arguments = [sys.executable, RECIPE, f"hydra.run.dir={folder}", *overrides]
-    with subprocess.Popen(arguments, text=True, **streams) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+from processes import started
+from support import ROOT, read_metrics, read_result
 
 
 def test_ctrl_c_still_writes_the_results(tmp_path):

@@ -1,8 +1,11 @@
 import jax
 import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hotloop.files import atomic_write
+from hotloop.run.arguments import from_wandb_agent
 from hotloop.run.device import warn_if_gpu_is_unused
 from hotloop.run.launch import quoted_if_needed
 
@@ -61,3 +64,12 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [
         ("result.json", "old")
     ]
+
+
+plain = st.none() | st.booleans() | st.integers() | st.text("ab ,='é", min_size=1)
+
+
+@given(st.lists(st.recursive(plain, st.lists, max_leaves=4), max_size=3))
+def test_a_list_from_a_wandb_agent_reaches_the_config_as_it_was(value):
+    (override,) = OverridesParser.create().parse_overrides(list(from_wandb_agent(f"a={value}")))
+    assert override.value() == value

@@ -168,6 +168,18 @@ def test_a_prepared_set_loads_with_slices_across_shards(tmp_path, file_format):
     np.testing.assert_array_equal(sliced.test.images, whole.train.images[[27, 28, 29, 0, 1]])
 
 
+@both_formats
+def test_a_streamed_set_is_the_resident_one(tmp_path, file_format):
+    arguments = "shapes", prepare(tmp_path, file_format), "train[4:25]+train[27:]"
+    resident = load_tfds(*arguments)
+    for _ in ("indexed", "from the cached index"):
+        streamed = load_tfds(*arguments, stream=True)
+        for split in ("train", "valid", "test"):
+            images, labels = getattr(streamed, split)
+            assert not isinstance(images, np.ndarray)
+            np.testing.assert_equal((np.asarray(images), labels), tuple(getattr(resident, split)))
+
+
 def test_tfrecords_match_tensorflows_own(tmp_path):
     # What tf.io.TFRecordWriter of TensorFlow 2.22 writes for these two records.
     records, expected = (

@@ -11,10 +11,10 @@ from unittest import mock
 import jax
 
 from hotloop.inputs import InputError
-from hotloop.loop import Loop, Stream
+from hotloop.loop import Loop
 from hotloop.loop.program import Report, Review, Sample, Step, Until
 from hotloop.loop.results import PyTree
-from hotloop.loop.streams import is_streamed, sampling_words, with_blocks
+from hotloop.loop.streams import is_streamed, on_device, sampling_words, with_blocks
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def take_over(recipe: Path, arguments: list[str], use: Callable[[Workload], NoRe
             raise InputError(
                 "the recipe calls its loop under jit or vmap, where it cannot be timed"
             )
-        use(Workload(*loop._parts, state, _on_device(data), key, steps, every))
+        use(Workload(*loop._parts, state, on_device(data), key, steps, every))
 
     patch = mock.patch.multiple(Loop, run=intercept, solve=intercept)
     patch.start()
@@ -73,7 +73,3 @@ def take_over(recipe: Path, arguments: list[str], use: Callable[[Workload], NoRe
     sys.path.insert(0, str(recipe.parent))  # as `python RECIPE` would
     runpy.run_path(str(recipe), run_name="__main__")
     raise InputError(f"{recipe} ended without running a hotloop Loop")
-
-
-def _on_device(data: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x if isinstance(x, Stream) else jax.device_put(x), data)

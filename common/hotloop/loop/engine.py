@@ -21,7 +21,7 @@ from .program import Program, Report, Review, Sample, Step, Summary, Until, stro
 from .replay import explain_non_finite
 from .results import Chunk, PyTree, Solution, Status, Timing
 from .schedule import Schedule
-from .streams import Feed, is_streamed
+from .streams import Feed, is_streamed, on_device
 
 
 class Loop:
@@ -131,7 +131,7 @@ class Loop:
     ) -> tuple[PyTree, Job]:
         require_arrays("state", state)
         require_arrays("data", data)
-        state, data = strongly_typed(state), jax.device_put(data)
+        state, data = strongly_typed(state), on_device(data)
         rows, chunks = schedule.longest, schedule.chunks if whole else 1
         leaves, structure = jax.tree.flatten((state, data, key))
         signature = (structure, *map(jax.typeof, leaves), rows, chunks)

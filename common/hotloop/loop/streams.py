@@ -35,6 +35,13 @@ def is_streamed(data: PyTree) -> bool:
     return any(isinstance(leaf, Stream) for leaf in jax.tree.leaves(data))
 
 
+def on_device(data: PyTree) -> PyTree:
+    """Streams stay as they are, and so do arrays that are already placed or sharded."""
+    return jax.tree.map(
+        lambda x: x if isinstance(x, jax.Array | Stream) else jax.device_put(x), data
+    )
+
+
 def with_blocks(data: PyTree, key_words: NDArray[Any], first: int, steps: int) -> PyTree:
     """`data`, with the batches of these steps in place of each stream."""
 
@@ -42,7 +49,7 @@ def with_blocks(data: PyTree, key_words: NDArray[Any], first: int, steps: int) -
         if not isinstance(leaf, Stream):
             return leaf
         rows = batch_rows(leaf.count, leaf.batch_size, key_words, np.arange(first, first + steps))
-        return jax.device_put(Block(np.int32(first), leaf.read(rows)))
+        return on_device(Block(np.int32(first), leaf.read(rows)))
 
     return jax.tree.map(load, data)
 

@@ -1,5 +1,6 @@
 """What surrounds a run: its command line, config, output folder, loggers and checkpoints."""
 
+from hotloop.inputs import InputError
 from hotloop.run.config import Factory, RunConfig
 from hotloop.run.job import RunFailed
 from hotloop.run.launch import recipe
@@ -11,6 +12,7 @@ from hotloop.run.training_run import TrainingRun
 
 __all__ = [
     "Factory",
+    "InputError",
     "Rates",
     "Run",
     "RunConfig",

@@ -14,6 +14,7 @@ from hotloop.inputs import InputError
 from hotloop.run.resume import stored_folder
 
 _EXTRA_OF_GROUP = {"search": "optuna", "launcher": "submitit"}
+_MULTIRUN = "-m", "--multirun"
 
 
 def mended(arguments: list[str]) -> list[str]:
@@ -24,8 +25,12 @@ def mended(arguments: list[str]) -> list[str]:
     for group, extra in _EXTRA_OF_GROUP.items():
         if given.get(group, "null") != "null" and not importlib.util.find_spec(extra):
             raise InputError(f"{group}= needs an extra: pip install -e '.[{extra}]'")
-    if given.get("resume", "null") not in ("null", "auto") and not {"-m", "--multirun"} & {*given}:
-        return [*_in_place(given["resume"]), *arguments]
+    # Hydra refuses overrides on both sides of a flag.
+    if flags := [argument for argument in arguments if argument in _MULTIRUN]:
+        return flags + [argument for argument in arguments if argument not in flags]
+    if (resume := given.get("resume", "null")) not in ("null", "auto"):
+        place = arguments.index(f"resume={resume}")
+        arguments[place:place] = [o for o in _in_place(resume) if key_of(o) not in given]
     return arguments
 
 

@@ -15,16 +15,20 @@ from typing import Any, cast
 import hydra
 import jax
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.plugins.search_path_plugin import SearchPathPlugin
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.loop import LoopError
 from hotloop.run import cluster
 from hotloop.run.arguments import key_of, mended, quoted_if_needed
 from hotloop.run.config import Config, parse_config
 from hotloop.run.device import restoring_jax_config, set_compilation_cache, warn_if_gpu_is_unused
+from hotloop.run.help import shows_help
 from hotloop.run.job import (
     CONFIG_FILE,
     Finished,
@@ -53,14 +57,24 @@ def recipe(
             return _outcome(schema, main, composed)  # submitit pickles this function: keep it bare
 
         def run_command() -> None:
+            logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
             with _ending_on_ctrl_c():
                 with _ending_on_bad_input():
                     sys.argv[1:] = mended(sys.argv[1:])
-                run_job()
+                Plugins.instance().register(SharedConfigs)
+                if not shows_help(Path(inspect.getfile(main)), config_path, config_name):
+                    run_job()
 
         return run_command
 
     return decorate
+
+
+class SharedConfigs(SearchPathPlugin):
+    """Lets a recipe anywhere name `run`, `loop` and our other configs. Its own come first."""
+
+    def manipulate_search_path(self, search_path: Any) -> None:
+        search_path.append("hotloop", f"file://{shipped('conf')}")
 
 
 def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:

@@ -43,11 +43,11 @@ class Entry(NamedTuple):
         return math.inf if score is None or self.stopped == "interrupted" else score
 
 
-def main(prog: str | None = None) -> None:
+def main(argv: list[str] | None = None, prog: str | None = None) -> None:
     parser = argparse.ArgumentParser(prog=prog, description=__doc__)
     parser.add_argument("folder", type=Path, help="it gets ranking.csv and ranking.png")
     try:
-        print(rank(parser.parse_args().folder.expanduser()))
+        print(rank(parser.parse_args(argv).folder.expanduser()))
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
 

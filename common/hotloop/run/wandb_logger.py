@@ -100,6 +100,8 @@ class Wandb(Console):
                 self._run = self._init(identity, mode="online", resume="allow")
             except Exception as error:
                 log.warning("W&B cannot be used online, so this run logs offline: %s", error)
+                # The client keeps the ID of a failed start, and would refuse it a second time.
+                self._wandb.setup().ensure_service().inform_finish(identity["id"])
         self._run = self._run or self._init(identity, mode=self._offline_mode())
         for row in rows:  # those that a killed run had not sent, or all if offline
             self._send(int(row["step"]), {k: v for k, v in row.items() if k != "step"})

@@ -31,7 +31,8 @@ def augment(
     if cutout:
         top, left = _whole(hole_y, height) - cutout // 2, _whole(hole_x, width) - cutout // 2
         shown &= (y < top) | (y >= top + cutout) | (x < left) | (x >= left + cutout)
-    moved = images.at[jnp.arange(count)[:, None, None], from_y, from_x].get(mode="clip")
+    # Under vmap, XLA sees that no image needs another, and leaves each on its own device.
+    moved = jax.vmap(lambda image, y, x: image.at[y, x].get(mode="clip"))(images, from_y, from_x)
     return jnp.where(shown[..., None], moved, 0)
 
 

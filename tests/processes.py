@@ -1,0 +1,47 @@
+"""Recipes as real processes."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+from support import RECIPE
+
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+PATIENCE_S = 300
+
+
+@contextmanager
+def started(folder, *overrides, recipe=RECIPE, env=None, **streams):
+    arguments = [sys.executable, recipe, f"hydra.run.dir={folder}", *overrides]
+    environment = os.environ | (env or {})
+    with subprocess.Popen(arguments, text=True, env=environment, **streams) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def completed(folder, *overrides, status=0, **options):
+    """Run to the end, and return what it printed on standard error."""
+    with started(folder, *overrides, **options, **PIPES) as process:
+        _, errors = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == status, errors
+    assert "Traceback" not in errors, errors
+    return errors
+
+
+def wait_for(condition, *processes):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert all(process.poll() is None for process in processes), "it ended too soon"
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

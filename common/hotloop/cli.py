@@ -9,6 +9,7 @@ from hotloop.files import shipped, shipped_recipes
 # Imported only when called, as each takes seconds, which --help should not.
 _TOOLS = {
     "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
+    "copy": ("hotloop.copying.command", "RECIPE DEST"),
     "predict": ("hotloop.vision.predict", "RUN_FOLDER IMAGES... [--top K]"),
     "rank": ("hotloop.run.ranking", "SWEEP_FOLDER"),
 }

@@ -20,9 +20,10 @@ def cache_dir() -> Path:
 
 
 def shipped(folder: str) -> Path:
-    """recipes/, conf/ or sweeps/, which are in the package only if it is a wheel's."""
+    """recipes/, conf/ or sweeps/: in a wheel's package, beside a copy's, or above a checkout's."""
     package = Path(__file__).parent
-    return (package if (package / "recipes").is_dir() else package.parents[1]) / folder
+    roots = package, *package.parents[:2]
+    return next((root for root in roots if (root / "conf/run.yaml").is_file()), package) / folder
 
 
 def shipped_recipes() -> dict[str, Path]:

@@ -1,0 +1,1 @@
+"""Write a recipe, and only what it needs, as a project of its own."""

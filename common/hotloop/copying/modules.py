@@ -1,0 +1,79 @@
+"""Which of hotloop's modules some code needs, read from its imports, the lazy ones too."""
+
+import ast
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1]
+
+
+def file_of(module: str) -> Path | None:
+    first, *rest = module.split(".")
+    path = PACKAGE.joinpath(*rest)
+    candidates = (path / "__init__.py", path.with_suffix(".py")) if first == "hotloop" else ()
+    return next(filter(Path.is_file, candidates), None)
+
+
+def imported_by(file: Path) -> set[str]:
+    """Modules, ours or not. A name that a package only passes on counts as its own module."""
+    modules = set()
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            modules |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and not node.level:
+            modules |= {home_of(f"{node.module}.{alias.name}") for alias in node.names}
+    return modules
+
+
+def home_of(name: str) -> str:
+    """The module that defines a dotted name."""
+    if file_of(name):
+        return name
+    module, _, attribute = name.rpartition(".")
+    for node in _passed_on(module):
+        if attribute in (alias.name for alias in node.names):
+            return home_of(f"{node.module}.{attribute}")
+    return module
+
+
+def closure(modules: Iterable[str]) -> set[str]:
+    """With all that they import in turn. The engine comes whole."""
+    found, waiting = set[str](), list(modules)
+    while waiting:
+        if (module := waiting.pop()) in found:
+            continue
+        found.add(module)
+        if file := file_of(module):
+            waiting += [module.rpartition(".")[0]] * ("." in module)
+            if module == "hotloop.loop":
+                waiting += [f"{module}.{each.stem}" for each in file.parent.glob("[!_]*.py")]
+            elif not _passed_on(module):
+                waiting += imported_by(file)
+    return found
+
+
+def sources(modules: set[str]) -> Iterator[tuple[Path, str]]:
+    """Path and text of each of ours. A package passes on only the names that it still has."""
+    for module in sorted(modules):
+        if not (file := file_of(module)):
+            continue
+        text = file.read_text(encoding="utf-8")
+        if imports := _passed_on(module):
+            kept = [node for node in imports if node.module in modules]
+            names = sorted(alias.name for node in kept for alias in node.names)
+            exports = "__all__ = [\n" + "".join(f'    "{name}",\n' for name in names) + "]"
+            parts = [f'"""{ast.get_docstring(ast.parse(text))}"""']
+            parts += ["\n".join(map(ast.unparse, kept)), exports] * bool(kept)
+            text = "\n\n".join(parts) + "\n"
+        yield file.relative_to(PACKAGE.parent), text
+
+
+def _passed_on(module: str) -> list[ast.ImportFrom]:
+    """The imports of a package that has nothing else but its docstring and `__all__`."""
+    file = file_of(module)
+    if not file or file.name != "__init__.py":
+        return []
+    body = ast.parse(file.read_bytes()).body
+    if any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in body):
+        return []
+    return [node for node in body if isinstance(node, ast.ImportFrom) and not node.level]

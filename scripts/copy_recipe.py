@@ -1,0 +1,6 @@
+"""Write a recipe as a project of its own: python scripts/copy_recipe.py RECIPE DEST"""
+
+from hotloop.copying.command import main
+
+if __name__ == "__main__":
+    main()

@@ -5,7 +5,6 @@ docs/benchmarks.md.
 """
 
 import argparse
-import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -14,13 +13,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 import flow_peers
 from flow_cases import RUNS, TARGETS, curved, real_chains
 from flow_peers import RECIPE, Fit, fit
-from harness import in_new_process, seconds_and_peak_bytes, show
+from harness import add_count, in_new_process, run_parts, seconds_and_peak_bytes, show
 from hotloop.flows.chain import Chain
 from hotloop.flows.statistics import analyse
 
@@ -78,7 +76,7 @@ def race(peers: dict[str, Callable[[], Fit]], refits: int, args: argparse.Namesp
         if args.cases and case not in args.cases:
             continue
         for name, peer in ({"ours": flow_peers.ours} | peers).items():
-            colds = args.colds if refits else 1
+            colds = args.rounds if refits else 1
             runs = [in_new_process(_fits, peer, chain, i, refits) for i in range(colds)]
             seconds, nll = np.transpose(runs)
             cold, warm = np.median(seconds[0]), np.median(seconds[-max(refits, 1) :])
@@ -140,17 +138,15 @@ def main() -> None:
         "accuracy": accuracy,
         "coverage": coverage,
     }
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--chains", type=Path, help="holds planck18_cosmomc and des_shear_cobaya")
-    parser.add_argument("--cases", nargs="+", choices=["curved", "Planck", "DES"], help="to race")
-    for name, default in (("--seeds", 5), ("--runs", 100), ("--colds", 3)):
-        parser.add_argument(name, type=int, choices=range(1, 10_000), default=default, metavar="N")
-    args = parser.parse_args()
-    print(f"JAX {jax.__version__}, {os.cpu_count()} cores")
-    for name, part in parts.items():
-        if name in args.only:
-            part(args)
+
+    def options(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--chains", type=Path, help="has planck18_cosmomc and des_shear_cobaya")
+        parser.add_argument("--cases", nargs="+", choices=["curved", "Planck", "DES"])
+        add_count(parser, "--seeds", 5)
+        add_count(parser, "--runs", 100)
+        parser.add_argument("--colds", type=int, dest="rounds", default=3, help="as --rounds")
+
+    run_parts(__doc__, parts, 3, options)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Run it on a quiet machine. It needs the `bench` extra.
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 import time
@@ -17,7 +16,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness import in_new_process, median_times, seconds_and_peak_bytes, show
+from harness import in_new_process, median_times, run_parts, seconds_and_peak_bytes, show
 from hotloop.files import shipped_recipes
 from hotloop.loop import Loop
 from hotloop.loop.clock import COMPILED
@@ -179,18 +178,14 @@ def write_large(path: Path) -> None:
 
 
 def main() -> None:
-    # Memory comes first, as a child's peak starts at its parent's.
-    parts = {"memory": lambda rounds: memory(), "cold": cold, "loop": method_and_loop}
-    parts["warm"] = warm_and_bootstrap
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=7, metavar="N")
-    args = parser.parse_args()
     warnings.simplefilter("ignore")
-    print(f"JAX {jax.__version__}, {os.cpu_count()} cores")
-    for name, part in parts.items():
-        if name in args.only:
-            part(args.rounds)
+    parts: dict[str, Callable[[argparse.Namespace], None]] = {
+        "memory": lambda args: memory(),
+        "cold": lambda args: cold(args.rounds),
+        "loop": lambda args: method_and_loop(args.rounds),
+        "warm": lambda args: warm_and_bootstrap(args.rounds),
+    }
+    run_parts(__doc__, parts, 7)
 
 
 if __name__ == "__main__":

@@ -5,14 +5,13 @@ Run it on a quiet machine. PyTorch takes part if it is installed. On a GPU, all 
 
 import argparse
 import importlib.util
-import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from harness import configured, in_new_process, show
+from harness import against, configured, in_new_process, run_parts, show
 from hotloop.loop import Timing
 from hotloop.measure import race
 from hotloop.vision.data import Data, Examples
@@ -55,10 +54,10 @@ def step_times(args: argparse.Namespace) -> None:
         if jax.default_backend() == "gpu":
             rivals["torch.compile"] = pytorch(*peer, compiled=True)
     seconds = {name: np.array(t.rounds_s) for name, t in race(rivals, args.rounds).items()}
-    rows = []
-    for name, times in seconds.items():
-        low, ratio, high = np.percentile(times / seconds["scan"], [25, 50, 75])
-        rows.append([name, 1e3 * np.median(times) / steps, ratio, f"{low:.2f} to {high:.2f}"])
+    rows = [
+        [name, 1e3 * np.median(seconds[name]) / steps, *cells]
+        for name, cells in against(seconds, "scan").items()
+    ]
     title = f"ResNet-{args.depth} in {precision}, batch {batch_size}, turns of {steps} steps"
     show(title, rows, ["loop", "ms a step", "time against scan", "quartiles"])
 
@@ -76,15 +75,10 @@ def _compile_s(depth: int, unroll: str) -> float:
 
 
 def main() -> None:
-    parts = {"step": step_times, "compile": compile_times}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--depth", type=int, choices=[8, 20, 56, 110], default=20)
-    parser.add_argument("--rounds", type=int, choices=range(1, 1000), default=7, metavar="N")
-    args = parser.parse_args()
-    print(f"JAX {jax.__version__}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}")
-    for name in args.only:
-        parts[name](args)
+    def options(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--depth", type=int, choices=[8, 20, 56, 110], default=20)
+
+    run_parts(__doc__, {"step": step_times, "compile": compile_times}, 7, options)
 
 
 if __name__ == "__main__":

@@ -5,31 +5,16 @@ Made for a GPU. It runs on a CPU too, but far more slowly.
 
 import argparse
 import os
-import struct
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
-
+from harness import write_noise
 from hotloop.files import shipped_recipes
 
 SCRIPTS = Path(__file__).resolve().parent
-
-
-def write_noise(folder: Path) -> Path:
-    """IDX files with the shapes of Fashion-MNIST. A step's speed does not depend on the pixels."""
-    generator = np.random.default_rng(0)
-    for split, count in (("train", 60_000), ("t10k", 10_000)):
-        for kind, shape, top in (("images", (count, 28, 28), 256), ("labels", (count,), 10)):
-            header = struct.pack(f">HBB{len(shape)}I", 0, 8, len(shape), *shape)
-            values = generator.integers(0, top, shape, np.uint8)
-            (folder / f"{split}-{kind}-idx{len(shape)}-ubyte").write_bytes(
-                header + values.tobytes()
-            )
-    return folder
 
 
 def commands(out: Path, images: Path) -> list[list[str]]:

@@ -38,6 +38,10 @@ def save_json(record: Any, path: Path) -> None:
 def save_figure(figure: "Figure", path: Path) -> None:
     with atomic_write(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in other scripts
+        figure.set_dpi(120)
+        if layout := figure.get_layout_engine():  # `savefig` would lay it out, and draw it, twice
+            layout.execute(figure)
+            figure.set_layout_engine(None)
         figure.savefig(file, format="png", dpi=120)
 
 

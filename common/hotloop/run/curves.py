@@ -15,9 +15,10 @@ def plot_curves(rows: Sequence[Mapping[str, float]]) -> Figure:
         if name != "step":
             panels[name.removeprefix("valid_")].append(name)
 
-    figure = Figure(figsize=(4.5 * len(panels), 3.5), layout="constrained")
-    for index, (quantity, names) in enumerate(panels.items(), start=1):
-        axes = figure.add_subplot(1, len(panels), index)
+    # Fixed margins: a layout engine would take as long as the drawing, for each member of a sweep.
+    figure, count = Figure(figsize=(4.5 * len(panels), 3.5)), len(panels)
+    for index, (quantity, names) in enumerate(panels.items()):
+        axes = figure.add_axes(((index + 0.22) / count, 0.15, 0.73 / count, 0.78))
         for name in names:
             label = "validation" if name.startswith("valid_") else "training, mean over the chunk"
             points = [(row["step"], row[name]) for row in rows if name in row]
@@ -28,6 +29,7 @@ def plot_curves(rows: Sequence[Mapping[str, float]]) -> Figure:
         elif 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
         axes.set(xlabel="step", ylabel=quantity)
+        axes.locator_params("x", nbins=5)
         axes.grid(alpha=0.3)
         if len(names) > 1:
             axes.legend(frameon=False)

@@ -1,6 +1,8 @@
 """`@recipe`: from the command line to a recipe's `main`, and from its errors to one message."""
 
+import atexit
 import functools
+import gc
 import inspect
 import logging
 import math
@@ -58,7 +60,7 @@ def recipe(
 
         def run_command() -> None:
             logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
-            with _ending_on_ctrl_c():
+            with _ending_on_ctrl_c(), _sparing_the_collector():
                 with _ending_on_bad_input():
                     sys.argv[1:] = mended(sys.argv[1:])
                 Plugins.instance().register(SharedConfigs)
@@ -129,6 +131,17 @@ def _destination(values: dict[str, Any]) -> tuple[Path, dict[str, Any], bool]:
     folder = stored_folder(str(resume))
     named = list(map(key_of, settings.overrides.task))
     return folder, continued_config(folder, values, named), True
+
+
+@contextmanager
+def _sparing_the_collector() -> Iterator[None]:
+    """Python would search all that the imports made for garbage, again and again, and at exit."""
+    gc.freeze()
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 @contextmanager

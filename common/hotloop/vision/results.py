@@ -67,18 +67,23 @@ def plot_confusion(labels: ArrayLike, predictions: ArrayLike, classes: Sequence[
     )
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
 
-    side = min(3.5 + 0.3 * n, 14)
-    figure = Figure(figsize=(side + 1, side), layout="constrained")
-    axes = figure.add_subplot(xlabel="predicted class", ylabel="true class")
+    names = [name if len(name) <= 24 else name[:23] + "…" for name in classes]
+    longest, points = max(map(len, names)) if n <= MOST_CLASSES_NAMED else 5, 10 if n <= 40 else 6
+    # In inches, and by hand: a layout engine would take as long as the drawing.
+    side, margin = min(2.8 + 0.3 * n, 12), 0.55 + longest * points / 100
+    width, height = margin + side + 1.2, margin + side + 0.4
+    figure = Figure(figsize=(width, height))
+    place = margin / width, margin / height, side / width, side / height
+    axes = figure.add_axes(place, xlabel="predicted class", ylabel="true class")
     axes.set_title(f"Test set: {np.equal(labels, np.asarray(predictions)).mean():.1%} correct")
     extent = (-0.5, n - 0.5, n - 0.5, -0.5)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, extent=extent)
-    figure.colorbar(image, shrink=0.7, label="share of the true class", format=PercentFormatter(1))
+    bar = axes.inset_axes((1 + 0.2 / side, 0.15, 0.18 / side, 0.7))
+    figure.colorbar(image, bar, label="share of the true class", format=PercentFormatter(1))
 
     if n <= MOST_CLASSES_NAMED:
-        names = [name if len(name) <= 24 else name[:23] + "…" for name in classes]
-        style: dict[str, Any] = {"parse_math": False, "fontsize": 10 if n <= 40 else 6}
-        axes.set_xticks(range(n), names, rotation=90 * (max(map(len, names)) > 2), **style)
+        style: dict[str, Any] = {"parse_math": False, "fontsize": points}
+        axes.set_xticks(range(n), names, rotation=90 * (longest > 2), **style)
         axes.set_yticks(range(n), names, **style)
     if n <= MOST_CLASSES_COUNTED:
         for row, column in np.argwhere(counts):

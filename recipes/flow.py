@@ -48,6 +48,7 @@ class State(NamedTuple):
 class Training:
     def __init__(self, cfg: Config, dimensions: int) -> None:
         self.cfg, self.maf = cfg, MAF.sized_for(dimensions, cfg.layers, cfg.width, cfg.bins)
+        self.init_optimizer = jax.jit(self.optimizer(cfg.rates).init)
         self.loop = Loop(
             self.step,
             lambda data, key, n: jax.tree.map(itemgetter(n % len(data.batches.z)), data.batches),
@@ -64,7 +65,7 @@ class Training:
 
     def init(self, ensemble: Ensemble, rates: Rates | None = None) -> State:
         (params, nll), rates = ensemble.init(self.maf), rates or self.cfg.rates
-        opt_state = jax.jit(self.optimizer(rates).init)(params)
+        opt_state = self.init_optimizer(params)
         return State(params, opt_state, params, Best.starting_at(params, nll), rates)
 
     def nll(self, params: Params, rows: Rows) -> jax.Array:

@@ -54,6 +54,7 @@ class State(NamedTuple):
 class Training:
     def __init__(self, cfg: Config, model: Any) -> None:
         self.cfg, self.model = cfg, model
+        self.init_optimizer = jax.jit(self.optimizer(cfg.rates).init)
         self.loop = Loop(
             self.step,
             lambda data, key, number: sample_batch(data.train, key, number, cfg.batch_size),
@@ -68,8 +69,7 @@ class Training:
     def init(self, variables: Any, rates: Rates | None = None) -> State:
         frozen, rates = dict(variables["params"]), rates or self.cfg.rates
         params = {name: frozen.pop(name) for name in [*frozen] if self.cfg.train in ("all", name)}
-        opt_state = jax.jit(self.optimizer(rates).init)(params)
-        return State(params, frozen, variables["batch_stats"], opt_state, rates)
+        return State(params, frozen, variables["batch_stats"], self.init_optimizer(params), rates)
 
     def loss(self, params: Any, frozen: Any, stats: Any, batch: Examples) -> tuple[Any, Any]:
         variables, train = {"params": frozen | params, "batch_stats": stats}, not frozen

@@ -10,7 +10,7 @@ import yaml
 
 from hotloop.run.checkpoints import Checkpoints
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
-from support import assert_close, final_state, read_metrics, read_result, recipe_file
+from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file
 
 SHORT = "steps=25", "every=10"
 
@@ -114,14 +114,14 @@ def test_a_jobs_jax_settings_do_not_reach_the_next(multirun, tmp_path):
 import jax
 from hotloop.run import RunConfig, recipe
 
-@recipe(RunConfig, config_path={str(recipe_file("mbar").parents[1] / "conf")!r}, config_name="run")
+@recipe(RunConfig, config_path={str(ROOT / "conf")!r}, config_name="run")
 def main(cfg):
     assert not jax.config.jax_enable_x64
     jax.config.update("jax_enable_x64", True)
 
 main()
 """)
-    multirun("+steps=1", "+every=1", "seed=0,1", recipe=recipe)
+    multirun("steps=1", "every=1", "seed=0,1", recipe=recipe)
     assert not jax.config.jax_enable_x64
 
 
@@ -194,3 +194,22 @@ def test_a_requeued_job_resumes_by_itself(tmp_path):
 def test_the_slurm_launcher_composes(command, capsys):
     command("launcher=slurm", "--cfg=hydra", "--package=hydra.launcher")
     assert "SlurmLauncher" in capsys.readouterr().out
+
+
+def test_a_plain_recipe_can_use_a_training_recipes_config(command, tmp_path):
+    recipe = tmp_path / "plain.py"
+    recipe.write_text(f"""
+from pydantic import create_model
+from hotloop.run import RunConfig, recipe
+
+keys = "data model optimizer schedule batch_size lr weight_decay target_accuracy".split()
+Config = create_model("Config", __base__=RunConfig, **dict.fromkeys(keys, (object, ...)))
+
+def main(cfg):
+    assert cfg.lr
+
+recipe(Config, config_path={str(ROOT / "conf")!r}, config_name="image_classif")(main)()
+""")
+    command(recipe=recipe)
+    with pytest.raises(SystemExit, match="sweep is not a setting"):
+        command("sweep.seeds=2", recipe=recipe)

@@ -89,8 +89,10 @@ class Program:
         step = start + taken
         report = self.report(state, data)
         if self.review:
-            reviewed = strongly_typed(self.review(state, report))
-            state = jax.tree.map(partial(jnp.where, complete), reviewed, state)
+            new = strongly_typed(self.review(state, report))
+            state = (
+                new if complete is True else jax.tree.map(partial(jnp.where, complete), new, state)
+            )
 
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))

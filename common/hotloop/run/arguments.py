@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import OverrideParseException
 
+from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.run.resume import stored_folder
 
@@ -17,18 +18,19 @@ _EXTRA_OF_GROUP = {"search": "optuna", "launcher": "submitit"}
 _MULTIRUN = "-m", "--multirun"
 
 
-def mended(arguments: list[str]) -> list[str]:
+def mended(arguments: list[str], resumable: bool) -> list[str]:
     if os.environ.get("WANDB_SWEEP_ID"):
         arguments = [each for argument in arguments for each in from_wandb_agent(argument)]
     arguments = list(map(quoted_if_needed, arguments))
     given = dict(argument.partition("=")[::2] for argument in arguments)
     for group, extra in _EXTRA_OF_GROUP.items():
-        if given.get(group, "null") != "null" and not importlib.util.find_spec(extra):
-            raise InputError(f"{group}= needs an extra: pip install -e '.[{extra}]'")
+        ours = (shipped("conf") / group / f"{given.get(group)}.yaml").is_file()
+        if ours and not importlib.util.find_spec(extra):
+            raise InputError(f"{group}= needs hotloop's extra `{extra}`, which is not installed")
     # Hydra refuses overrides on both sides of a flag.
     if flags := [argument for argument in arguments if argument in _MULTIRUN]:
         return flags + [argument for argument in arguments if argument not in flags]
-    if (resume := given.get("resume", "null")) not in ("null", "auto"):
+    if resumable and (resume := given.get("resume", "null")) not in ("null", "auto"):
         place = arguments.index(f"resume={resume}")
         arguments[place:place] = [o for o in _in_place(resume) if key_of(o) not in given]
     return arguments

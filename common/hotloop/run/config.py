@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
-from typing import Annotated, Any, Literal, Self, TypeVar, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
 
 from hydra.utils import get_object
 from pydantic import (
@@ -76,6 +76,8 @@ class LoopConfig(Section):
 
 class RunConfig(Section):
     """The keys of every recipe. A recipe's own config derives from it."""
+
+    resumable: ClassVar[bool] = False
 
     loop: LoopConfig
     logger: Factory[Any]

@@ -44,6 +44,8 @@ from hotloop.run.resume import continued_config, stored_folder
 
 __all__ = ["quoted_if_needed", "recipe"]
 
+_OF_TRAINING = "resume", "checkpoint", "sweep", "devices", "cluster"
+
 log = logging.getLogger(__name__)
 
 
@@ -62,7 +64,7 @@ def recipe(
             logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
             with _ending_on_ctrl_c(), _sparing_the_collector():
                 with _ending_on_bad_input():
-                    sys.argv[1:] = mended(sys.argv[1:])
+                    sys.argv[1:] = mended(sys.argv[1:], schema.resumable)
                 Plugins.instance().register(SharedConfigs)
                 if not shows_help(Path(inspect.getfile(main)), config_path, config_name):
                     run_job()
@@ -97,9 +99,18 @@ def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: Dict
 
 def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
     settings = HydraConfig.get()
-    folder, values, resumed = _destination(_resolved(composed))
+    folder, values, resumed = Path(settings.runtime.output_dir), _resolved(composed), False
+    named = list(map(key_of, settings.overrides.task))
+    if schema.resumable:
+        folder, values, resumed = _destination(folder, values, named)
+    else:  # a plain recipe may use a training recipe's config, as long as it asks for none of these
+        asked = {*schema.model_fields, *(name.split(".")[0] for name in named)}
+        values = {k: v for k, v in values.items() if k in asked or k not in _OF_TRAINING}
     config = parse_config(schema, values)
-    with cluster.joined(getattr(config, "cluster", None)), ExitStack() as cleanup:
+    with (
+        cluster.joined(getattr(config, "cluster", None) if schema.resumable else None),
+        ExitStack() as cleanup,
+    ):
         if jax.process_index() == 0:
             cleanup.enter_context(claimed(folder))
             if not resumed:
@@ -118,18 +129,18 @@ def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConf
             raise
 
 
-def _destination(values: dict[str, Any]) -> tuple[Path, dict[str, Any], bool]:
+def _destination(
+    folder: Path, values: dict[str, Any], named: list[str]
+) -> tuple[Path, dict[str, Any], bool]:
     """The job's folder and config, and whether it continues a run that is stored there."""
-    settings = HydraConfig.get()
-    folder, resume = Path(settings.runtime.output_dir), values.get("resume")
-    if "resume" in values and "submitit" in settings.launcher._target_:
+    resume = values.get("resume")
+    if "submitit" in HydraConfig.get().launcher._target_:
         resume = resume or "auto"  # a requeued job comes back with the same command and folder
     if resume == "auto" and (folder / CONFIG_FILE).exists():
         return folder, continued_config(folder, values, named=None), True
     if resume in ("auto", None):
         return folder, values, False
     folder = stored_folder(str(resume))
-    named = list(map(key_of, settings.overrides.task))
     return folder, continued_config(folder, values, named), True
 
 

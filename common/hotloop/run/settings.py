@@ -1,7 +1,7 @@
 """The keys that every training recipe has: see conf/training.yaml."""
 
 import itertools
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -63,6 +63,8 @@ class Sweep(Section):
 
 
 class TrainingConfig(RunConfig):
+    resumable: ClassVar[bool] = True
+
     batch_size: Count
     lr: Positive
     weight_decay: NonNegative

@@ -95,8 +95,7 @@ class TrainingRun(Run):
     def log(self, chunk: Chunk) -> None:
         """Add a row to metrics.csv and the logger's, and note the chunk for the next checkpoint."""
         total = (a + b for a, b in zip(astuple(self._earlier), astuple(chunk.timing), strict=True))
-        super().log(chunk)
-        self.last = chunk = replace(chunk, timing=Timing(*total))
+        super().log(chunk := replace(chunk, timing=Timing(*total)))
         if chunk.state is not None and chunk.status is not Status.NON_FINITE:
             self._sound = chunk
             if self._score(chunk) < self._score(self.best):

@@ -116,6 +116,7 @@ class Wandb(Console):
             finish_timeout=self._timeout,
             console="off",  # it would take over the terminal's progress bar
             silent=True,
+            x_save_requirements=not job.member,  # takes as long as a small member's training
             x_disable_stats=not self._stats,  # too coarse, and they ask cloud metadata servers
         )
         return wandb.init(

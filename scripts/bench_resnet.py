@@ -11,9 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness import against, configured, in_new_process, run_parts, show
+from harness import configured, in_new_process, run_parts, show, show_race
 from hotloop.loop import Timing
-from hotloop.measure import race
 from hotloop.vision.data import Data, Examples
 from hotloop.vision.pretrained import starting_point
 from resnet_peers import pytorch, usual_flax
@@ -53,13 +52,8 @@ def step_times(args: argparse.Namespace) -> None:
         rivals["PyTorch eager"] = pytorch(*peer, compiled=False)
         if jax.default_backend() == "gpu":
             rivals["torch.compile"] = pytorch(*peer, compiled=True)
-    seconds = {name: np.array(t.rounds_s) for name, t in race(rivals, args.rounds).items()}
-    rows = [
-        [name, 1e3 * np.median(seconds[name]) / steps, *cells]
-        for name, cells in against(seconds, "scan").items()
-    ]
     title = f"ResNet-{args.depth} in {precision}, batch {batch_size}, turns of {steps} steps"
-    show(title, rows, ["loop", "ms a step", "time against scan", "quartiles"])
+    show_race(title, rivals, args.rounds, steps)
 
 
 def compile_times(args: argparse.Namespace) -> None:

@@ -10,11 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from collectives import traffic
-from harness import against, configured, in_new_process, run_parts, run_recipe, show, write_noise
-from hotloop.measure import race
+from harness import configured, in_new_process, run_parts, run_recipe, show, show_race, write_noise
 from hotloop.vision.pretrained import starting_point
 
 STEPS, EVERY = 24, 4
@@ -46,13 +44,8 @@ def stream(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = f"data.path={write_noise(Path(folder))}"
         rivals = {"resident": rival(path), "streamed": rival(path, "data.stream=true")}
-        seconds = {name: times.rounds_s for name, times in race(rivals, args.rounds).items()}
-    rows = [
-        [name, 1e3 * np.median(seconds[name]) / STEPS, *cells]
-        for name, cells in against(seconds, "resident").items()
-    ]
-    title = f"ResNet-20, batch 64 of 28x28, turns of {STEPS} steps in chunks of {EVERY}"
-    show(title, rows, ["data", "ms a step", "time against resident", "quartiles"])
+        title = f"ResNet-20, batch 64 of 28x28, turns of {STEPS} steps in chunks of {EVERY}"
+        show_race(title, rivals, args.rounds, STEPS)
 
 
 def collectives(args: argparse.Namespace) -> None:

@@ -118,6 +118,17 @@ def against(seconds: Mapping[str, Any], base: str) -> dict[str, list[Any]]:
     return cells
 
 
+def show_race(title: str, rivals: Mapping[str, Callable[[], Any]], rounds: int, steps: int) -> None:
+    """Each rival takes `steps` steps a turn, and is set against the first."""
+    seconds = {name: times.rounds_s for name, times in race(rivals, rounds).items()}
+    first = next(iter(rivals))
+    rows = [
+        [name, 1e3 * np.median(seconds[name]) / steps, *cells]
+        for name, cells in against(seconds, first).items()
+    ]
+    show(title, rows, ["who", "ms a step", f"time against {first}", "quartiles"])
+
+
 def median_times(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
     """A turn lasts half a second: one short call would run amid its rival's spinning threads."""
     calls = {name: math.ceil(0.5 / times.rounds_s[0]) for name, times in race(rivals, 1).items()}

@@ -79,7 +79,7 @@ def test_a_root_its_folder_or_a_file_beside_it(tmp_path, monkeypatch, name):
 
 def test_burn_in_and_test_chains(tmp_path):
     root = write_getdist(tmp_path / "run", X, WEIGHTS, numbers=(1, 3))
-    for burn_in in (0.2, 30):
+    for burn_in in (0.2, "20%", 30):
         chain = read(root, burn_in=burn_in, test_chains=[3])
         assert_is_the_chain(chain, slice(30, 150))
         assert_is_the_chain(chain.test, slice(180, 300))

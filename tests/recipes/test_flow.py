@@ -87,6 +87,7 @@ def test_each_option_changes_the_flow(flow):
         ("clusters=0", "should be auto"),
         ("ensemble=1000", "less than or equal to 100"),
         ("burn_in=1.5", "whole number of rows"),
+        ("burn_in=100%", "below 100%"),
     ],
 )
 def test_bad_settings(flow, override, message):

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from hotloop.flows.backend import Floats, Integers
-from hotloop.flows.priors import Prior
+from hotloop.flows.priors import Prior, bounds_of
 
 BLOCKS = 20  # stretches of a Markov chain that are taken as independent of each other
 
@@ -30,7 +30,7 @@ class Chain:
 
     @property
     def bounds(self) -> Floats:
-        return np.array([[prior.low, prior.high] for prior in self.priors])
+        return bounds_of(self.priors)
 
     def mean(self, values: Floats) -> float:
         return float(self.weights @ values)

@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 
 from hotloop.flows.backend import Array, Floats, namespace, special
 from hotloop.flows.maf import MAF, Params
-from hotloop.flows.priors import Prior
+from hotloop.flows.priors import Prior, bounds_of
 from hotloop.flows.unbounding import Unbounding
 
 BLOCK = 2**17  # hidden values that NumPy works on at once, to stay in the cache
@@ -51,7 +51,7 @@ class Flow:
     @property
     def bounds(self) -> Floats:
         """A row of low and high for each parameter."""
-        return np.array([[prior.low, prior.high] for prior in self.priors])
+        return bounds_of(self.priors)
 
     def log_prob(self, x: Any) -> Array:
         """The log-density, which is -inf outside the bounds."""

@@ -1,13 +1,13 @@
 """What is known of a parameter before the data: its bounds, and perhaps its density."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
-from hotloop.flows.backend import Array, namespace
+from hotloop.flows.backend import Array, Floats, namespace
 from hotloop.flows.unbounding import LOG_SQRT_2PI, log_mass
 from hotloop.inputs import Positive
 
@@ -86,3 +86,7 @@ class Prior(BaseModel):
         if self.kind == "gaussian":
             return f"Gaussian {self.mean:g} ± {self.std:g}{bounds}"
         return (self.kind if self.known else "unknown") + bounds
+
+
+def bounds_of(priors: Iterable[Prior]) -> Floats:
+    return np.array([[prior.low, prior.high] for prior in priors])

@@ -127,12 +127,15 @@ def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
     return traced
 
 
+def nested_jaxprs(eqn: Any) -> list[Any]:
+    return [param for param in jax.tree.leaves(list(eqn.params.values())) if hasattr(param, "eqns")]
+
+
 def _constants(jaxpr: Any) -> Iterator[Any]:
     yield from getattr(jaxpr, "consts", ())
     for eqn in jaxpr.eqns:
-        for param in jax.tree.leaves(list(eqn.params.values())):
-            if hasattr(param, "eqns"):
-                yield from _constants(param)
+        for inner in nested_jaxprs(eqn):
+            yield from _constants(inner)
 
 
 def _warn_of_constant_batch(jaxpr: Any) -> None:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from traceback import FrameSummary
 from typing import Any
 
-import jax
-
+from hotloop.loop.checks import nested_jaxprs
 from hotloop.loop.errors import users_line
 
 
@@ -23,7 +22,3 @@ def source_of(eqn: Any) -> str:
     return users_line(
         [FrameSummary(f.file_name, f.line_num, f.function_name) for f in frames[::-1]]
     )
-
-
-def nested_jaxprs(eqn: Any) -> list[Any]:
-    return [param for param in jax.tree.leaves(list(eqn.params.values())) if hasattr(param, "eqns")]

@@ -48,6 +48,15 @@ class Selection(BaseModel):
     def _one_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | int) else value
 
+    @field_validator("burn_in", mode="before")
+    @classmethod
+    def _percent_is_a_fraction(cls, value: Any) -> Any:
+        if not (isinstance(value, str) and value.endswith("%")):
+            return value
+        if not 0 <= (fraction := float(value[:-1]) / 100) < 1:
+            raise ValueError("should be from 0% to below 100%")
+        return fraction
+
     @field_validator("clusters", mode="before")
     @classmethod
     def _count_or_name(cls, value: Any) -> Any:

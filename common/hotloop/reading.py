@@ -37,7 +37,7 @@ def open_text(path: Path) -> TextIO:
 
 def first_lines(file: TextIO) -> Iterator[str]:
     """Those that could be a header. Unlike iterating over the file, this lets `tell` work."""
-    return itertools.islice(iter(lambda: file.readline(2**20), ""), HEADER_WITHIN)
+    return itertools.islice(iter(lambda: _tidied(file.readline(2**20)), ""), HEADER_WITHIN)
 
 
 def split_cells(line: str, separator: str) -> list[str]:
@@ -84,14 +84,16 @@ def read_rows(file: TextIO, header: list[str], separator: str) -> Any:
 
 
 class _Tidied(io.TextIOBase):
-    """A spreadsheet's #N/A must not pass for a comment, which would drop its row in silence."""
-
     def __init__(self, file: TextIO) -> None:
         self._file = file
 
     def read(self, size: int | None = -1, /) -> str:
-        lines = self._file.read(size or -1) + self._file.readline()
-        return re.sub(r"#(N/A|[A-Z/0]{3,6}[!?])", "nan", lines).replace("\N{MINUS SIGN}", "-")
+        return _tidied(self._file.read(size or -1) + self._file.readline())
+
+
+def _tidied(text: str) -> str:
+    """A spreadsheet's #N/A must not pass for a comment, which would drop its row in silence."""
+    return re.sub(r"#(N/A|[A-Z/0]{3,6}[!?])", "nan", text).replace("\N{MINUS SIGN}", "-")
 
 
 def match_name(wanted: str, names: Iterable[str]) -> str | None:

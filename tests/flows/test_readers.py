@@ -221,6 +221,38 @@ def test_nested_formats_agree(tmp_path):
         read(tmp_path)
 
 
+@pytest.mark.parametrize("labels", [None, ["$a$", "$b$", "$c$"]])
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: text,
+        lambda text: text.replace(",", ";").replace(".", ","),
+        lambda text: text.replace(",", "\t").replace("\n", "\r\n"),
+        lambda text: text.replace(",", ", ").replace("weights", "Weights"),
+        lambda text: "My chain\n\n" + text.replace("\n", "\n,,,,\n"),
+    ],
+)
+def test_anesthetics_csv_as_a_spreadsheet_saves_it(tmp_path, saved, labels):
+    samples = anesthetic.MCMCSamples(X, columns=["a", "b", "c"], weights=WEIGHTS, labels=labels)
+    (tmp_path / "run.csv").write_text(saved(samples.to_csv()), newline="")
+    chain = read(tmp_path / "run.csv")
+    assert chain.names == ("a", "b", "c")
+    assert_is_the_chain(chain)
+
+
+def test_a_typographic_minus_is_a_number_in_the_first_row_too(tmp_path):
+    rows = [",".join(f"\N{MINUS SIGN}{x}" for x in row) for row in X]
+    for header in ([], ["a,b,c"]):
+        (tmp_path / "run.csv").write_text("\n".join(header + rows), encoding="utf-8")
+        assert_close(read(tmp_path / "run.csv").x, -X, 1e-12)
+
+
+def test_a_chain_with_carriage_returns_alone(tmp_path):
+    root, file = write_getdist(tmp_path / "run", X, WEIGHTS), tmp_path / "run_1.txt"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r"))
+    assert_is_the_chain(read(root))
+
+
 def test_rows_of_no_weight_have_no_effect(tmp_path):  # anesthetic 84
     root = write_getdist(tmp_path / "run", X, WEIGHTS)
     file = tmp_path / "run_1.txt"

@@ -43,6 +43,4 @@ def _table(path: Path) -> Table:
         start = file.read(4096)
     if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InputError("it is neither a text table nor an .npz file")
-    if samplers.is_anesthetic_csv(path):
-        return samplers.read_anesthetic_csv(path)
-    return plain.read_text(path)
+    return samplers.read_anesthetic_csv(path) or plain.read_text(path)

@@ -12,7 +12,7 @@ import numpy as np
 from hotloop.flows.readers.declared import add_declarations
 from hotloop.flows.readers.table import Table
 from hotloop.inputs import InputError
-from hotloop.reading import first_lines, open_text, split_cells
+from hotloop.reading import first_lines, match_name, open_text, read_rows, split_cells
 
 _NESTED = (  # PolyChord's, then MultiNest's
     *("_dead-birth.txt", "_phys_live-birth.txt"),
@@ -20,6 +20,7 @@ _NESTED = (  # PolyChord's, then MultiNest's
 )
 _BESIDE = ".paramnames", ".ranges", ".updated.yaml", ".input.yaml", ".stats", "stats.dat"
 _CHAIN = re.compile(r"(?:[._](\d+))?\.txt")
+_WEIGHTS_LINE = re.compile(r'[" ]*([,;\t|])[" ]*weights[\s",;|]*', re.IGNORECASE)
 
 
 def find_root(path: Path) -> tuple[Path, Path | None] | None:
@@ -72,18 +73,25 @@ def read_root(root: Path, only: Path | None) -> Table:
     return table
 
 
-def is_anesthetic_csv(path: Path) -> bool:
+def read_anesthetic_csv(path: Path) -> Table | None:
+    """None for any other table. This one has names, perhaps labels, and a line `,weights`."""
     with open_text(path) as file:
-        heading = [split_cells(line, ",") for line in first_lines(file)][1:3]
-    return ["", "weights"] in heading
-
-
-def read_anesthetic_csv(path: Path) -> Table:
+        above: list[str] = []
+        for line in first_lines(file):
+            if above and (mark := _WEIGHTS_LINE.fullmatch(line)):
+                break
+            if re.search(r"\w", line) and not line.lstrip('" ').lower().startswith("labels"):
+                above.append(line)
+        else:
+            return None
+        header = [cell.strip() for cell in split_cells(above[-1], mark[1])]
+        frame = read_rows(file, header, mark[1])
     import anesthetic
 
-    with tempfile.TemporaryDirectory() as folder:
-        _stage(path, Path(folder, "run.csv"))
-        return _table(anesthetic.read_csv, f"{folder}/run.csv")
+    spellings = {match_name(name, header): name for name in ("logL", "nlive")}
+    columns = frame.iloc[:, 2:].rename(columns=spellings)
+    kind = anesthetic.NestedSamples if None not in spellings else anesthetic.Samples
+    return _table(lambda _: kind(columns, weights=frame.iloc[:, 1].to_numpy(float)), str(path))
 
 
 def _table(read: Any, path: str) -> Table:
@@ -91,7 +99,7 @@ def _table(read: Any, path: str) -> Table:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
             samples = read(path)
-            log_evidence = float(samples.logZ()) if "nlive" in samples else np.nan
+            log_evidence = float(samples.logZ()) if hasattr(samples, "logZ") else np.nan
             weights = np.asarray(samples.get_weights(), float)
     except (ValueError, IndexError, KeyError, TypeError, OSError) as error:
         reason = str(error).splitlines()[-1].replace(path, "ROOT").partition("; use `usecols`")[0]
@@ -109,11 +117,11 @@ def _table(read: Any, path: str) -> Table:
 
 
 def _stage(source: Path, target: Path) -> None:
-    """Link to the file; or copy it, if it has a BOM or blank lines that anesthetic trips over."""
+    """Link to the file; or copy it, if anesthetic would trip over its BOM or its line ends."""
     with open_text(source) as file, source.open("rb") as raw:
         if target.suffix == ".paramnames":
             target.write_text("".join(line for line in file if line.strip()), encoding="utf-8")
-        elif raw.read(1).isascii():
+        elif (start := raw.read(2**20))[:1].isascii() and b"\n" in start:
             target.symlink_to(source.resolve())
         else:
             with target.open("w", encoding="utf-8") as copy:

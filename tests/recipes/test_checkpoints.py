@@ -217,6 +217,21 @@ def test_an_edited_stored_config_is_refused(command, resume, edit, message):
     assert read_result(folder)["steps"] == 2
 
 
+def test_the_wrong_recipe_or_a_folder_inside_the_run_is_named(command, resume):
+    folder = command("steps=2")
+    with pytest.raises(SystemExit, match="another recipe, image_classif"):
+        resume(folder, recipe=recipe_file("resnet"))
+    with pytest.raises(SystemExit, match=f"did you mean {folder}"):
+        resume(folder / "checkpoints/2")
+
+
+def test_resume_auto_warns_without_a_fixed_folder(command, capsys):
+    command("steps=2", "resume=auto")
+    assert "needs hydra.run.dir" not in capsys.readouterr().err
+    command("steps=2", "resume=auto", folder="outputs/${now:%f}")
+    assert "needs hydra.run.dir" in capsys.readouterr().err
+
+
 def test_a_newer_format_is_refused_and_not_called_damaged(command, resume):
     folder = command("steps=2")
     (folder / "checkpoints/2/about.json").write_text('{"format": 2}')

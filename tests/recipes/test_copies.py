@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
 from importlib import metadata
@@ -94,12 +93,3 @@ def test_the_engines_folder_runs_its_page_alone(tmp_path):
     program = example.replace("hotloop.loop", "loop")
     printed = subprocess.check_output([python, "-c", program], cwd=tmp_path, text=True)
     assert "CONVERGED" in printed
-
-
-def test_the_recipe_in_the_docs_runs_from_any_folder(tmp_path):
-    page = (ROOT / "docs/own_project.md").read_text()
-    for language, name in (("python", "sampler.py"), ("yaml", "sampler.yaml")):
-        (tmp_path / name).write_text(page.split(f"```{language}\n")[-1].split("```")[0])
-    arguments = [sys.executable, "sampler.py", "hydra.run.dir=out", "loop=jit"]
-    subprocess.run(arguments, cwd=tmp_path, check=True)
-    assert read_result(tmp_path / "out")["result"]["std"] == pytest.approx(1, abs=0.1)

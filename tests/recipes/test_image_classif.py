@@ -101,7 +101,9 @@ def test_a_folder_under_the_home_folder_trains(command, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("stpes=10", "stpes"),
+        ("stpes=10", "stpes is not a setting (did you mean steps?)"),
+        ("sweep.seed=2", "sweep.seed is not a setting (did you mean seeds?)"),
+        ("data.path=here", "data.path is not a setting of this data"),
         ("+stpes=10", "stpes is not a setting (did you mean steps?)"),
         ("+model.width=10", "model.width is not a setting (did you mean widths?)"),
         ("model=cnnn", "Could not find 'model/cnnn'"),

@@ -3,18 +3,21 @@
 import ast
 import importlib.util
 import os
+import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import hydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import OverrideParseException
+from hydra.errors import MissingConfigException, OverrideParseException
 
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.run.resume import stored_folder
 
-_EXTRA_OF_GROUP = {"search": "optuna", "launcher": "submitit"}
+_PLUGINS = {"search": ("optuna", "sweeper"), "launcher": ("submitit", "launcher")}
 _MULTIRUN = "-m", "--multirun"
 
 
@@ -23,16 +26,33 @@ def mended(arguments: list[str], resumable: bool) -> list[str]:
         arguments = [each for argument in arguments for each in from_wandb_agent(argument)]
     arguments = list(map(quoted_if_needed, arguments))
     given = dict(argument.partition("=")[::2] for argument in arguments)
-    for group, extra in _EXTRA_OF_GROUP.items():
+    for group, (extra, role) in _PLUGINS.items():
         ours = (shipped("conf") / group / f"{given.get(group)}.yaml").is_file()
         if ours and not importlib.util.find_spec(extra):
-            raise InputError(f"{group}= needs hotloop's extra `{extra}`, which is not installed")
+            raise InputError(f"{group}= needs a plugin: pip install 'hydra-{extra}-{role}<1.4'")
     # Hydra refuses overrides on both sides of a flag.
     if flags := [argument for argument in arguments if argument in _MULTIRUN]:
         return flags + [argument for argument in arguments if argument not in flags]
     if resumable and (resume := given.get("resume", "null")) not in ("null", "auto"):
         place = arguments.index(f"resume={resume}")
         arguments[place:place] = [o for o in _in_place(resume) if key_of(o) not in given]
+    return arguments
+
+
+def with_unknown_keys_added(arguments: list[str], folder: Path, config_name: str) -> list[str]:
+    """Hydra would advise a `+` before a misspelt key. With one, our check finds the key meant."""
+    if not arguments or any(argument.startswith("-") for argument in arguments):
+        return arguments
+    try:
+        with hydra.initialize_config_dir(str(folder), version_base="1.3"):
+            hydra.compose(config_name, arguments)
+    except MissingConfigException as error:
+        raise InputError(str(error).partition("Config search path")[0].strip()) from error
+    except Exception as error:  # any other is left for Hydra to meet again, and report
+        advice = re.search(r"To append to your config use \+(?!hydra\.)([^=\s]+)=", str(error))
+        added = [f"+{a}" if advice and a.startswith(f"{advice[1]}=") else a for a in arguments]
+        if added != arguments:
+            return with_unknown_keys_added(added, folder, config_name)
     return arguments
 
 

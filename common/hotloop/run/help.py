@@ -20,12 +20,11 @@ _KEY = re.compile(r"(?P<indent> *)(?P<key>\w+):.*?(?:  # (?P<comment>.*))?")
 _WIDTH, _MARGIN = 100, 36
 
 
-def shows_help(recipe: Path, config_path: str, config_name: str) -> bool:
+def shows_help(recipe: Path, folder: Path, config_name: str) -> bool:
     """Print the help if that is what was asked. Other flags, and errors, are left to Hydra."""
     overrides = [argument for argument in sys.argv[1:] if argument not in ("-h", "--help")]
     if overrides == sys.argv[1:] or any(argument.startswith("-") for argument in overrides):
         return False
-    folder = (recipe.parent / config_path).resolve()
     try:
         with hydra.initialize_config_dir(str(folder), version_base="1.3"):
             config = hydra.compose(config_name, overrides, return_hydra_config=True)

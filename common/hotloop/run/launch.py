@@ -27,7 +27,7 @@ from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.loop import LoopError
 from hotloop.run import cluster
-from hotloop.run.arguments import key_of, mended, quoted_if_needed
+from hotloop.run.arguments import key_of, mended, quoted_if_needed, with_unknown_keys_added
 from hotloop.run.config import Config, parse_config
 from hotloop.run.device import restoring_jax_config, set_compilation_cache, warn_if_gpu_is_unused
 from hotloop.run.help import shows_help
@@ -55,6 +55,8 @@ def recipe(
     """`hydra.main`, for a function that takes its config as a checked instance of `schema`."""
 
     def decorate(main: Callable[[Config], Any]) -> Callable[[], None]:
+        file = Path(inspect.getfile(main))
+
         @hydra.main(config_path=config_path, config_name=config_name, version_base="1.3")
         @functools.wraps(main)
         def run_job(composed: DictConfig) -> Any:
@@ -63,10 +65,12 @@ def recipe(
         def run_command() -> None:
             logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
             with _ending_on_ctrl_c(), _sparing_the_collector():
-                with _ending_on_bad_input():
-                    sys.argv[1:] = mended(sys.argv[1:], schema.resumable)
                 Plugins.instance().register(SharedConfigs)
-                if not shows_help(Path(inspect.getfile(main)), config_path, config_name):
+                configs = (file.parent / config_path).resolve()
+                with _ending_on_bad_input():
+                    arguments = mended(sys.argv[1:], schema.resumable)
+                    sys.argv[1:] = with_unknown_keys_added(arguments, configs, config_name)
+                if not shows_help(file, configs, config_name):
                     run_job()
 
         return run_command
@@ -100,11 +104,12 @@ def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: Dict
 def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
     settings = HydraConfig.get()
     folder, values, resumed = Path(settings.runtime.output_dir), _resolved(composed), False
-    named = list(map(key_of, settings.overrides.task))
+    name, overrides = Path(inspect.getfile(main)).stem, list(settings.overrides.task)
+    named = list(map(key_of, overrides))
     if schema.resumable:
-        folder, values, resumed = _destination(folder, values, named)
+        folder, values, resumed = _destination(name, folder, values, named)
     else:  # a plain recipe may use a training recipe's config, as long as it asks for none of these
-        asked = {*schema.model_fields, *(name.split(".")[0] for name in named)}
+        asked = {*schema.model_fields, *(key.split(".")[0] for key in named)}
         values = {k: v for k, v in values.items() if k in asked or k not in _OF_TRAINING}
     config = parse_config(schema, values)
     with (
@@ -117,7 +122,6 @@ def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConf
                 require_unused(folder)
         set_compilation_cache(config.compilation_cache)
         warn_if_gpu_is_unused()
-        name, overrides = Path(inspect.getfile(main)).stem, list(settings.overrides.task)
         choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}
         current_job.set(Job(name, folder, values, config, overrides, choices, cleanup, resumed))
         try:
@@ -130,18 +134,21 @@ def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConf
 
 
 def _destination(
-    folder: Path, values: dict[str, Any], named: list[str]
+    recipe: str, folder: Path, values: dict[str, Any], named: list[str]
 ) -> tuple[Path, dict[str, Any], bool]:
     """The job's folder and config, and whether it continues a run that is stored there."""
-    resume = values.get("resume")
-    if "submitit" in HydraConfig.get().launcher._target_:
+    resume, settings = values.get("resume"), HydraConfig.get()
+    timestamped = "${now:" in str(OmegaConf.to_container(settings.run))
+    if resume == "auto" and settings.mode is RunMode.RUN and timestamped:
+        log.warning("resume=auto needs hydra.run.dir=DIR, or each start gets a new folder.")
+    if "submitit" in settings.launcher._target_:
         resume = resume or "auto"  # a requeued job comes back with the same command and folder
     if resume == "auto" and (folder / CONFIG_FILE).exists():
-        return folder, continued_config(folder, values, named=None), True
+        return folder, continued_config(recipe, folder, values, named=None), True
     if resume in ("auto", None):
         return folder, values, False
     folder = stored_folder(str(resume))
-    return folder, continued_config(folder, values, named), True
+    return folder, continued_config(recipe, folder, values, named), True
 
 
 @contextmanager

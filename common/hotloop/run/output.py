@@ -27,12 +27,12 @@ from hotloop.run.job import (
 from hotloop.run.loggers import Logger
 from hotloop.run.metrics import MetricsFile, Row
 from hotloop.run.objective import objective_label, objective_of
+from hotloop.run.results import RESULT_FORMAT
 from hotloop.run.utilization import Meter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-RESULT_FORMAT = 1
 LOADER_MATTERS_FROM = 0.1  # of the run's time
 
 log = logging.getLogger(__name__)
@@ -144,7 +144,10 @@ class Run:
             **self._meter.summary(),
             "result": _strict_json(result),
         }
-        self.objective = objective_of(cfg.objective, self._metrics.rows[-1] | record["result"])
+        values = self._metrics.rows[-1] | record["result"]
+        self.objective = objective_of(cfg.objective, values)
+        if cfg.objective not in (*values, None, type(cfg).model_fields["objective"].default):
+            log.warning("objective=%s is none of this run's %s", cfg.objective, ", ".join(values))
         if self.failure:
             record["bad_step"], self.objective = self.failure.step, math.inf
         if cfg.objective and self.objective is not None:

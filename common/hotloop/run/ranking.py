@@ -58,6 +58,8 @@ def rank(folder: Path) -> str:
     names = {e.result.objective.name for e in entries if e.result and e.result.objective}
     if len(names) > 1:
         raise InputError(f"the runs in {folder} have different objectives: {', '.join(names)}")
+    if not names:
+        log.warning("No run has an objective to be ranked by: see the key `objective`.")
     objective, keys = next(iter(names), "objective"), _varying(entries)
 
     header = ["rank", "run", *keys, objective, "stopped", "at_step", "steps_per_s"]

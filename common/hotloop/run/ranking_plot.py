@@ -24,7 +24,10 @@ def plot_ranking(
         first, values = first or axes, settings[key]
         if key != "seed" and all(type(value) in (int, float) for value in values):
             x = np.array(values)
-            axes.set_xscale("log" if 0 < 20 * x.min() <= x.max() else "linear")
+            axes.set_xscale("log" if 0 < 8 * x.min() <= x.max() else "linear")
+            if len(tried := np.unique(x)) <= 4:
+                axes.set_xticks(tried, [f"{value:.3g}" for value in tried])
+                axes.xaxis.minorticks_off()
         else:
             kinds = sorted(set(values), key=lambda kind: (len(str(kind)), str(kind)))
             x = np.array([kinds.index(value) for value in values])

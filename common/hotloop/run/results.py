@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from hotloop.inputs import InputError
 from hotloop.reading import parse_description
 from hotloop.run.job import RESULT_FILE
-from hotloop.run.output import RESULT_FORMAT
 
+RESULT_FORMAT = 1
 MAX_BYTES = 2**28
 
 

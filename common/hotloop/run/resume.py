@@ -8,7 +8,8 @@ from typing import Any
 from hydra.utils import get_object
 
 from hotloop.inputs import InputError
-from hotloop.run.job import CONFIG_FILE, flattened, read_config
+from hotloop.run.job import CONFIG_FILE, RESULT_FILE, flattened, read_config
+from hotloop.run.results import read_result
 
 # These describe one launch, so they are never taken from the stored run.
 OF_THE_LAUNCH = "resume", "cluster", "devices", "trace"
@@ -27,15 +28,20 @@ def stored_folder(resume: str) -> Path:
     folder = Path(resume).expanduser().absolute()
     if not (folder / CONFIG_FILE).is_file():
         problem = f"has no {CONFIG_FILE}" if folder.is_dir() else "is not a folder"
-        raise InputError(f"resume={resume}: there is no run to continue, as that {problem}")
+        above = [place for place in folder.parents[:3] if (place / CONFIG_FILE).is_file()]
+        hint = f"; did you mean {above[0]}?" if above else ""
+        raise InputError(f"resume={resume}: there is no run to continue, as that {problem}{hint}")
     return folder
 
 
 def continued_config(
-    folder: Path, composed: dict[str, Any], named: Collection[str] | None
+    recipe: str, folder: Path, composed: dict[str, Any], named: Collection[str] | None
 ) -> dict[str, Any]:
     """The stored config, with the composed values of the keys that are `named`, or of all."""
     stored = read_config(folder)
+    # The name alone does not tell, as a copy of a recipe may have been renamed.
+    if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
+        raise InputError(f"{folder} holds a run of another recipe, {other}")
     if foreign := [key for key in stored if key not in composed]:
         raise InputError(f"{folder} holds a run of another recipe, with the key {foreign[0]}")
     stored = composed | stored  # a key that is newer than the run keeps its default
@@ -66,6 +72,10 @@ def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
 
 def is_among(key: str, names: Collection[str]) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
+
+
+def _recipe_of(folder: Path) -> str | None:
+    return read_result(folder).recipe if (folder / RESULT_FILE).exists() else None
 
 
 def _carry_over(path: list[str], source: Mapping[str, Any], target: dict[str, Any]) -> None:

@@ -69,6 +69,7 @@ class Runs:
         starts = [start_of(run) for run in self]
         if self._sweep and any(is_streamed(start.data) for start in starts):
             raise InputError("a sweep in one program cannot stream its data: use --multirun")
+        _require_rates_used(self._open, starts)
         work = [self._restored(run, start, source) for run, start in zip(self, starts, strict=True)]
         with ExitStack() as stack:
             for run in self._open if self._leads else ():
@@ -231,6 +232,21 @@ def _member_jobs(job: Job, sweep: Sweep) -> Iterator[Job]:
             resumed=job.resumed and (folder / CONFIG_FILE).exists(),
             member=True,
         )
+
+
+def _require_rates_used(runs: Sequence[TrainingRun], starts: Sequence[Start]) -> None:
+    """Members share their step, so all that tells them apart has to be in their `Start`."""
+
+    def same(a: Any, b: Any) -> bool:
+        return a is b or np.array_equal(sharding.as_numbers(a), sharding.as_numbers(b))
+
+    for run, start in zip(runs[1:], starts[1:], strict=True):
+        pairs = zip(jax.tree.leaves(start), jax.tree.leaves(starts[0]), strict=False)
+        if run.cfg.rates != runs[0].cfg.rates and all(same(*pair) for pair in pairs):
+            raise InputError(
+                "this sweep's lr or weight_decay changes nothing: put run.cfg.rates in the "
+                "state, and let the step read it there"
+            )
 
 
 def _choose_devices(cfg: TrainingConfig, sweep: bool, data_parallel: bool) -> list[Any]:

@@ -35,8 +35,7 @@ Conv3x3 = partial(nn.Conv, kernel_size=(3, 3), padding=1, conv_general_dilated=_
 def _conv3x3(images: jax.Array, kernel: jax.Array) -> jax.Array:
     """NHWC images and an HWIO kernel, with stride 1 and a pixel of padding."""
     if max(kernel.shape[2:]) <= _NATIVE_CHANNELS:
-        layout = "NHWC", "HWIO", "NHWC"  # the only one that stays fast inside a loop
-        return lax.conv_general_dilated(images, kernel, (1, 1), "SAME", dimension_numbers=layout)
+        return _native(images, kernel)
     return _gathered(_times(_spread(images, _COLUMNS, 1), _matrix(kernel)), _ROWS, 1)
 
 
@@ -46,16 +45,24 @@ def _forward(images: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax
 
 def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
     images, kernel = saved
-    spread = _spread(grad, _ROWS, -1)
     if max(kernel.shape[2:]) <= _NATIVE_CHANNELS:
-        of_images = _conv3x3(grad, kernel[::-1, ::-1].swapaxes(2, 3))
-    else:
-        of_images = _gathered(_times(spread, _matrix(kernel).T), _COLUMNS, -1)
+        # For the kernel's gradient, `grad` is the kernel, with the batch for its input channels.
+        turned = images.transpose(3, 1, 2, 0), grad.transpose(1, 2, 0, 3)
+        turned = lax.optimization_barrier(turned)  # or XLA would fold these into the layout
+        of_images = _native(grad, kernel[::-1, ::-1].swapaxes(2, 3))
+        return of_images, _native(*turned).transpose(1, 2, 0, 3)
+    spread = _spread(grad, _ROWS, -1)
+    of_images = _gathered(_times(spread, _matrix(kernel).T), _COLUMNS, -1)
     of_matrix = _flat(_spread(images, _COLUMNS, 1)).T @ _flat(spread)
     return of_images, of_matrix.reshape(3, -1, 3, kernel.shape[-1]).transpose(2, 0, 1, 3)
 
 
 _conv3x3.defvjp(_forward, _backward)
+
+
+def _native(images: jax.Array, kernel: jax.Array) -> jax.Array:
+    layout = "NHWC", "HWIO", "NHWC"  # the only one that stays fast inside a loop
+    return lax.conv_general_dilated(images, kernel, (1, 1), [(1, 1)] * 2, dimension_numbers=layout)
 
 
 def _matrix(kernel: jax.Array) -> jax.Array:

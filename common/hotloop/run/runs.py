@@ -42,7 +42,7 @@ class Runs:
         self._devices = _choose_devices(cfg, self._sweep, data_parallel)
         self.mesh = None if self._sweep else sharding.mesh_of(self._devices)
         self._leads = jax.process_index() == 0
-        self._meter = Meter.of(self._job) if self._leads else Meter(False, None)
+        self._meter = Meter.of(self._job, self._sweep) if self._leads else Meter(False, None)
 
         jobs = _member_jobs(self._job, cfg.sweep) if self._sweep else [self._job]
         kind = TrainingRun if self._leads else Follower

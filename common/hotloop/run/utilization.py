@@ -18,6 +18,7 @@ from hotloop.run.job import Job
 
 TRACE_COLUMN, NVML_COLUMN = "device_busy", "nvml_utilization"
 WINDOW_CHUNKS, WINDOW_S = 2, 1.0  # a traced window ends at whichever comes first
+SWEEP_WINDOW_S = 0.2  # many small members fill a trace, and a second's would take ten to read
 REST = 30  # times what a window cost, before the next one
 
 log = logging.getLogger(__name__)
@@ -26,7 +27,8 @@ log = logging.getLogger(__name__)
 class Meter:
     """NVML is cheap, so an NVIDIA GPU is read at every chunk. Elsewhere, windows are traced."""
 
-    def __init__(self, utilization: bool, trace_folder: Path | None) -> None:
+    def __init__(self, utilization: bool, trace_folder: Path | None, sweep: bool = False) -> None:
+        self._window_s = SWEEP_WINDOW_S if sweep and not trace_folder else WINDOW_S
         self.columns: list[str] = []
         self._wanted, self._trace_folder = utilization, trace_folder
         self._nvml: Nvml | None = None
@@ -38,8 +40,9 @@ class Meter:
         self._summary: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, job: Job) -> Self:
-        return cls(job.checked.utilization, job.folder / "trace" if job.checked.trace else None)
+    def of(cls, job: Job, sweep: bool = False) -> Self:
+        trace_folder = job.folder / "trace" if job.checked.trace else None
+        return cls(job.checked.utilization, trace_folder, sweep)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -91,7 +94,7 @@ class Meter:
     def _begin(self) -> None:
         self._nvml_since = time.perf_counter() + LAG_S  # before that, it describes compilation
         if self._trace_folder or self.columns == [TRACE_COLUMN]:
-            self._window = _Window(self._trace_folder)
+            self._window = _Window(self._trace_folder, self._window_s)
 
     def _read_nvml(self, nvml: Nvml) -> float:
         value, self._nvml_since = nvml.mean(self._nvml_since), time.perf_counter()
@@ -101,7 +104,7 @@ class Meter:
         window = self._window
         if window is None:
             if time.perf_counter() >= self._next_window and chunk.status is Status.RUNNING:
-                self._window = _Window(None)
+                self._window = _Window(None, self._window_s)
             return None
         if not window.ends_with(chunk):
             return None
@@ -114,14 +117,14 @@ class Meter:
             return window.tracer.timeline().busy
         finally:
             now = time.perf_counter()
-            traced_s = min(closing_at - window.opened_at, WINDOW_S)
+            traced_s = min(closing_at - window.opened_at, self._window_s)
             self._next_window = now + REST * (traced_s + now - closing_at)
 
 
 class _Window:
-    def __init__(self, keep: Path | None) -> None:
+    def __init__(self, keep: Path | None, seconds: float) -> None:
         self.tracer, self.opened_at, self._chunks = Tracer(keep), time.perf_counter(), 0
-        self._timer = threading.Timer(WINDOW_S, self.tracer.stop)
+        self._timer = threading.Timer(seconds, self.tracer.stop)
         self.tracer.start()
         self._timer.start()
 
@@ -129,7 +132,7 @@ class _Window:
         self._chunks += 1
         return (
             self._chunks == WINDOW_CHUNKS
-            or time.perf_counter() > self.opened_at + WINDOW_S
+            or time.perf_counter() > self.opened_at + self._timer.interval
             or chunk.status is not Status.RUNNING
             or chunk.per_step is None  # a whole run, which is over when its first chunk arrives
         )

@@ -44,7 +44,7 @@ def step_times(args: argparse.Namespace) -> None:
     peer = args.depth, precision, train, batch_size, steps
     rivals: dict[str, Callable[[], Any]] = {
         "scan": ours(args.depth),
-        "scan, model.unroll=true": ours(args.depth, "model.unroll=true"),
+        "scan, model.unroll=false": ours(args.depth, "model.unroll=false"),
         "jit": ours(args.depth, "loop=jit"),
         "usual Flax way": usual_flax(*peer),
     }

@@ -3,5 +3,5 @@ depth: 50
 family: imagenet
 stem: imagenet  # or cifar, which keeps the size of small images
 width: 64  # channels of the first stage
-unroll: false  # compile each block apart: slower to start, and perhaps faster to run
+unroll: auto  # compile each block apart, which runs faster; auto does so up to depth 20
 precision: float32  # or bfloat16

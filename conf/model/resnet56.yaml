@@ -3,5 +3,5 @@ depth: 56
 family: cifar
 stem: cifar
 width: 16  # channels of the first stage
-unroll: false  # compile each block apart: slower to start, and perhaps faster to run
+unroll: auto  # compile each block apart, which runs faster; auto does so up to depth 20
 precision: float32  # or bfloat16

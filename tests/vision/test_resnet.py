@@ -55,6 +55,8 @@ def test_the_program_grows_with_depth_only_if_unrolled():
 
     assert lines(depth=110) == lines(depth=20)
     assert lines(depth=110, unroll=True) > 2 * lines(depth=20)
+    assert lines(depth=110, unroll="auto") == lines(depth=110)
+    assert lines(depth=20, unroll="auto") == lines(depth=20, unroll=True) != lines(depth=20)
 
 
 def test_unrolled_and_bfloat16_models_compute_the_same():

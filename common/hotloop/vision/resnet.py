@@ -25,6 +25,7 @@ _IMAGENET_BLOCKS = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
+_UNROLLED_DEPTH = 20  # up to here, separate blocks compile as quickly as scanned ones
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
 
@@ -37,7 +38,7 @@ class ResNet(nn.Module):
     family: Literal["cifar", "imagenet"] = "cifar"
     stem: Literal["cifar", "imagenet"] = "cifar"  # the latter shrinks each side to a quarter
     width: Annotated[int, Field(ge=1, le=1024)] = 16  # channels of the first stage
-    unroll: bool = False  # compile each block apart; the variables are the same
+    unroll: bool | Literal["auto"] = False  # compile each block apart; the variables are the same
     precision: Precision = "float32"  # of activations; variables stay float32
     rgb: bool = False  # scale the pixels as ImageNet weights expect, and repeat a grey channel
 
@@ -50,6 +51,7 @@ class ResNet(nn.Module):
         if self.stem == "imagenet":
             x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
 
+        unroll = self.depth <= _UNROLLED_DEPTH if self.unroll == "auto" else self.unroll
         for stage, count in enumerate(self._blocks(), start=1):
             shape = layers, self.width * 2 ** (stage - 1), self.family, self._bottleneck()
             x, _ = Block(*shape, stride=1 if stage == 1 else 2, name=f"stage{stage}_first")(x)
@@ -59,7 +61,7 @@ class ResNet(nn.Module):
                     variable_axes={"params": 0, "batch_stats": 0},
                     split_rngs={"params": True},
                     length=count - 1,
-                    unroll=count - 1 if self.unroll else 1,
+                    unroll=count - 1 if unroll else 1,
                 )
                 x, _ = stacked(*shape, name=f"stage{stage}_rest")(x)
 

@@ -15,6 +15,7 @@ from harness import configured, in_new_process, run_parts, show, show_race
 from hotloop.loop import Timing
 from hotloop.vision.data import Data, Examples
 from hotloop.vision.pretrained import starting_point
+from hotloop.vision.resnet import _UNROLLED_DEPTH
 from resnet_peers import pytorch, usual_flax
 
 
@@ -42,9 +43,10 @@ def ours(depth: int, *overrides: str) -> Callable[[], Timing]:
 def step_times(args: argparse.Namespace) -> None:
     precision, batch_size, steps, train = setting()
     peer = args.depth, precision, train, batch_size, steps
+    other = f"model.unroll={args.depth > _UNROLLED_DEPTH}".lower()  # what `auto` does not choose
     rivals: dict[str, Callable[[], Any]] = {
         "scan": ours(args.depth),
-        "scan, model.unroll=false": ours(args.depth, "model.unroll=false"),
+        f"scan, {other}": ours(args.depth, other),
         "jit": ours(args.depth, "loop=jit"),
         "usual Flax way": usual_flax(*peer),
     }

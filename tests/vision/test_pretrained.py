@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import huggingface_hub
 import jax
@@ -9,6 +10,7 @@ from safetensors.numpy import save_file
 
 import torch_resnet
 from hotloop.inputs import InputError
+from hotloop.vision import saved
 from hotloop.vision.pretrained import load_into, locate, starting_point
 from hotloop.vision.resnet import ResNet
 from support import KEY
@@ -80,3 +82,59 @@ def test_a_pickle_is_not_opened_and_a_mistyped_path_is_not_downloaded(tmp_path, 
     for typo in ("weights/resnet", "wieghts/w.safetensors", "resnet18", "/a/b"):
         with pytest.raises(InputError, match="neither a file nor a name"):
             locate(typo)
+
+
+HALVES = {"mean": [0.5, 0.5, 0.5], "std": [0.5, 0.5, 0.25]}
+
+
+def with_config(folder, config, encoding="utf-8"):
+    save_file(torch_resnet.small_weights(18), folder / "model.safetensors")
+    text = config if isinstance(config, str) else json.dumps(config)
+    (folder / "config.json").write_text(text, encoding)
+    return starting_point(ResNet(3, 18, "imagenet", "imagenet", 8), IMAGES, KEY, str(folder))
+
+
+@pytest.mark.parametrize(
+    ("config", "encoding"),
+    [
+        ({"pretrained_cfg": HALVES, "model_args": {"drop_path_rate": 0.1}}, "utf-8"),
+        ({"pretrained_cfg": HALVES}, "utf-8-sig"),
+        (HALVES, "utf-16"),
+    ],
+)
+def test_pixels_are_scaled_as_the_config_says(tmp_path, config, encoding):
+    model, variables = with_config(tmp_path, {"architecture": "resnet18", **config}, encoding)
+
+    def first_layer(model, images):
+        _, seen = model.apply(variables, images, capture_intermediates=True)
+        return seen["intermediates"]["conv1"]["__call__"][0]
+
+    scaled = (IMAGES / 255 - HALVES["mean"]) / HALVES["std"]
+    unscaling = model.clone(mean=(0, 0, 0), std=(1, 1, 1))
+    expected = first_layer(unscaling, 255 * scaled)
+    np.testing.assert_allclose(first_layer(model, IMAGES), expected, atol=1e-4)
+
+    dataset = SimpleNamespace(classes=list("abc"), train=SimpleNamespace(images=IMAGES))
+    saved.save(model, variables, dataset, tmp_path)
+    assert saved.load(tmp_path).model == model
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"architecture": "resnetblur18"}, "describes a resnetblur18"),
+        ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "its own act_layer"),
+        ({"architecture": "resnet18", "pretrained_cfg": {"std": [1, 0, 1]}}, "std.1"),
+        ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5]}}, "mean.1"),
+        ('{"architecture": "res', "is not JSON"),
+    ],
+)
+def test_a_variant_or_a_damaged_config_is_refused(tmp_path, config, message):
+    with pytest.raises(InputError, match=message):
+        with_config(tmp_path, config)
+
+
+def test_without_timms_config_the_assumption_is_stated(tmp_path, caplog):
+    model, _ = with_config(tmp_path, {"lr": 0.1})
+    assert (model.rgb, model.mean) == (True, (0.485, 0.456, 0.406))
+    assert "ImageNet's mean" in caplog.text

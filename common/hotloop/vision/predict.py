@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -75,7 +76,12 @@ def _probabilities(
     classifier: saved.Classifier, files: list[Path]
 ) -> Iterator[tuple[Path, np.ndarray]]:
     model, variables, _, shape = classifier
-    predict = jax.jit(lambda variables, images: jax.nn.softmax(model.apply(variables, images)))
+
+    @jax.jit
+    def predict(variables: Any, images: jax.Array) -> jax.Array:
+        with jax.default_matmul_precision("highest"):  # a GPU's default, TF32, has three digits
+            return jax.nn.softmax(model.apply(variables, images))
+
     variables = jax.device_put(variables)
     size = int(np.clip(PIXELS_PER_BATCH // (shape[0] * shape[1]), 1, 64))
     for start in range(0, len(files), size):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from hotloop.inputs import InputError, first_line
+from hotloop.vision import timm_config
 from hotloop.vision.models import require_fit
 from hotloop.vision.resnet import ResNet
 
@@ -30,8 +32,9 @@ def initializer(
         return model, lambda key: init(key, images)
     if not isinstance(model, ResNet) or model.family != "imagenet":
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
-    model = model.clone(rgb=True)
-    variables = load_into(require_fit(model, images, stateful=True), model, locate(source))
+    weights = locate(source)
+    model = timm_config.as_trained(model, weights)
+    variables = load_into(require_fit(model, images, stateful=True), model, weights)
     return model, lambda key: variables
 
 
@@ -59,12 +62,15 @@ def locate(source: str) -> Path:
     import huggingface_hub  # slow to load
 
     try:
-        return Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
+        path = Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
+        with suppress(huggingface_hub.errors.EntryNotFoundError):  # nor in the cache, if offline
+            huggingface_hub.hf_hub_download(source, timm_config.FILE_NAME)
+        return path
     except Exception as error:  # its own errors, or those of whichever HTTP client it uses
         reason = first_line(error)
         raise InputError(
             f"cannot get model.safetensors of {source} from Hugging Face: {reason}\n"
-            "Without a network, pass the path of a copy of that file."
+            "Without a network, pass a folder with copies of that file and of config.json."
         ) from error
 
 

@@ -26,8 +26,7 @@ _IMAGENET_BLOCKS = {
     152: (3, 8, 36, 3),
 }
 _UNROLLED_DEPTH = 20  # up to here, separate blocks compile as quickly as scanned ones
-_IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32)
-_IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32)
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class ResNet(nn.Module):
@@ -40,12 +39,15 @@ class ResNet(nn.Module):
     width: Annotated[int, Field(ge=1, le=1024)] = 16  # channels of the first stage
     unroll: bool | Literal["auto"] = False  # compile each block apart; the variables are the same
     precision: Precision = "float32"  # of activations; variables stay float32
-    rgb: bool = False  # scale the pixels as ImageNet weights expect, and repeat a grey channel
+    rgb: bool = False  # scale the pixels by the next two, and repeat a grey channel
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[float, float, float] = IMAGENET_STD
 
     @nn.compact
     def __call__(self, images: jax.Array, train: bool = False) -> jax.Array:
         layers = _Layers(jnp.dtype(self.precision), train)
-        x = (images / 255 - _IMAGENET_MEAN) / _IMAGENET_STD if self.rgb else images / 127.5 - 1
+        mean, std = np.array([self.mean, self.std], np.float32)
+        x = (images / 255 - mean) / std if self.rgb else images / 127.5 - 1
         size, stride = (7, 2) if self.stem == "imagenet" else (3, 1)
         x = nn.relu(layers.norm("bn1")(layers.conv("conv1", self.width, size, stride)(x)))
         if self.stem == "imagenet":

@@ -1,0 +1,69 @@
+"""The config.json beside timm's weights, which says what their names and shapes cannot."""
+
+import json
+import logging
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, FiniteFloat, ValidationError
+
+from hotloop.inputs import InputError
+from hotloop.vision.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet
+
+FILE_NAME = "config.json"
+MAX_BYTES = 2**26  # it may list tens of thousands of labels
+_PLAIN = r"(tv_|ssl_|swsl_|gluon_)?resnet\d+(_v1b)?"  # with the names of timm before 0.9
+# These concern the head, which is replaced, or only the way that the weights were trained.
+_HARMLESS = r"num_classes|global_pool|zero_init_last|drop_\w*rate"
+
+_Positive = Annotated[FiniteFloat, Field(gt=0)]
+
+log = logging.getLogger(__name__)
+
+
+class _Scaling(BaseModel):
+    mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = IMAGENET_MEAN
+    std: tuple[_Positive, _Positive, _Positive] = IMAGENET_STD
+
+
+class _Config(_Scaling):  # older files have the scaling at the top
+    architecture: str
+    model_args: dict[str, Any] = {}
+    pretrained_cfg: _Scaling | None = None
+
+
+def as_trained(model: ResNet, weights: Path) -> ResNet:
+    """The model, scaling its pixels as these weights expect. Refuses a variant of ResNet."""
+    path = weights.with_name(FILE_NAME)
+    if not (config := _read(path)):
+        log.warning(
+            "%s has no %s of timm's beside it, so it is taken for a plain ResNet, "
+            "with ImageNet's mean and standard deviation.",
+            weights,
+            FILE_NAME,
+        )
+        return model.clone(rgb=True)
+    changes = [name for name in config.model_args if not re.fullmatch(_HARMLESS, name)]
+    if changes or not re.fullmatch(_PLAIN, config.architecture, re.I):
+        variant = config.architecture + (f" with its own {changes[0]}" if changes else "")
+        raise InputError(f"{path} describes a {variant}, and only a plain ResNet can be loaded")
+    scaling = config.pretrained_cfg or config
+    return model.clone(rgb=True, mean=scaling.mean, std=scaling.std)
+
+
+def _read(path: Path) -> _Config | None:
+    """None if there is no such file, or it is another program's."""
+    if not path.is_file():
+        return None
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        record = json.loads(path.read_bytes())
+        is_timms = isinstance(record, dict) and "architecture" in record
+        return _Config.model_validate(record) if is_timms else None
+    except ValidationError as error:
+        place, problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
+        raise InputError(f"{path}: {'.'.join(map(str, place))}: {problem}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {error}") from error

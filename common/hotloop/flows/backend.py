@@ -28,9 +28,19 @@ def special(x: Array) -> Any:
     return jax.scipy.special if isinstance(x, jax.Array) else scipy.special
 
 
-def fold(function: Callable[[T, Any], T], carry: T, stacked: Any, *, reverse: bool = False) -> T:
-    """`carry = function(carry, row)` for each row of `stacked`. JAX compiles `function` once."""
-    if isinstance(jax.tree.leaves(carry)[0], jax.Array):
+def fold(
+    function: Callable[[T, Any], T],
+    carry: T,
+    stacked: Any,
+    *,
+    reverse: bool = False,
+    unroll: bool = False,
+) -> T:
+    """`carry = function(carry, row)` for each row of `stacked`.
+
+    JAX compiles `function` once, or with `unroll` once for each row.
+    """
+    if isinstance(jax.tree.leaves(carry)[0], jax.Array) and not unroll:
         # A gradient then repeats `function`, where it would keep each value inside it. For small
         # layers that costs next to nothing, and leaves less to compile.
         function = jax.checkpoint(function, prevent_cse=False)

@@ -7,6 +7,7 @@ long axis where a CPU's vector units want it. Leading axes broadcast, parameters
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from hotloop.flows import splines
@@ -65,7 +66,9 @@ class MAF:
                 log_slopes += log_slope
             return xp.flip(z, -2), log_slopes  # the next layer takes the dimensions in reverse
 
-        return fold(layer, (x, xp.zeros_like(x)), self._by_layer(params))
+        # On a GPU, a loop over the layers more than doubles a step's kernels.
+        unroll = xp is not np and jax.default_backend() == "gpu"
+        return fold(layer, (x, xp.zeros_like(x)), self._by_layer(params), unroll=unroll)
 
     def from_base(self, params: Params, z: Array) -> Array:
         """Each pass of a network gets one more dimension right."""

@@ -9,6 +9,8 @@ import numpy as np
 
 from hotloop.mbar.energies import Energies, Floats
 
+GPU_BLOCK = 2**25  # numbers, at most
+
 
 class Samples(NamedTuple):
     """Sampled states only. Padding has a count or a weight of 0.
@@ -22,17 +24,17 @@ class Samples(NamedTuple):
     log_counts: Any
     inverse_counts: Any
     ridge: Any  # [state, state]
-    blocks: Any  # how many are in use: a value, so that it can change without compiling
+    blocks: Any  # how many are in use: a value, which can change without compiling; None for all
 
 
 def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Samples:
     """With offsets taken out, the solver sees only small numbers."""
     release_copies()
     sampled, u_kn = energies.sampled, energies.u_kn
-    states = _round_up(len(sampled), max(2, 2 ** (len(sampled).bit_length() - 4)))
     kept = None if weights is None else np.flatnonzero(weights)
     count = u_kn.shape[1] if kept is None else len(kept)
-    width, blocks, room = _blocking(states, count)
+    on_cpu = jax.default_backend() == "cpu"
+    states, width, blocks, room = (_cpu_shape if on_cpu else _gpu_shape)(len(sampled), count)
     blocked, roots = _aligned(room, states, width), _aligned(room, width)
     blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = roots[blocks - 1] = 0
 
@@ -48,7 +50,8 @@ def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Sa
     counts[: len(sampled)] = energies.N_k[sampled]
     inverse = 1 / np.maximum(counts, 1)
     logs = np.where(counts, -np.log(inverse), -np.inf)
-    return Samples(blocked, roots, counts, logs, inverse, ridge(counts), np.int32(blocks))
+    in_use = np.int32(blocks) if on_cpu else None
+    return Samples(blocked, roots, counts, logs, inverse, ridge(counts), in_use)
 
 
 def release_copies() -> None:
@@ -61,16 +64,24 @@ def ridge(counts: Floats) -> Floats:
     return np.outer(counts, counts) / counts.sum() + np.diag(1e-13 * counts + (counts == 0))
 
 
-def _blocking(states: int, samples: int) -> tuple[int, int, int]:
-    """Samples in a block, blocks in use, and blocks that there is room for."""
-    # On a CPU a block fits the cache, and spare room is free: its pages are never touched. Below
-    # 32 MiB, glibc also hands the next problem the same pages, which saves a tenth of a solve.
-    on_cpu = jax.default_backend() == "cpu"
-    numbers, sizes = (2**14, [30 * 2**17, 2**26]) if on_cpu else (2**22, [])
-    width = max(_round_up(numbers // states, 64), 256)
+def _cpu_shape(states: int, samples: int) -> tuple[int, int, int, int]:
+    """States, samples in a block, blocks in use, and blocks that there is room for."""
+    # A block fits the cache, and spare room is free: its pages are never touched. Below 32 MiB,
+    # glibc also hands the next problem the same pages, which saves a tenth of a solve.
+    states = _round_up(states, max(2, 2 ** (states.bit_length() - 4)))
+    width = max(_round_up(2**14 // states, 64), 256)
     blocks = -(-samples // width)
-    rooms = (size // (states * width) for size in sizes)
-    return width, blocks, next((x for x in rooms if x >= blocks), 2 ** (blocks - 1).bit_length())
+    rooms = (size // (states * width) for size in (30 * 2**17, 2**26))
+    room = next((room for room in rooms if room >= blocks), 2 ** (blocks - 1).bit_length())
+    return states, width, blocks, room
+
+
+def _gpu_shape(states: int, samples: int) -> tuple[int, int, int, int]:
+    """A GPU works through all its room, so the padding stays below the samples' own number."""
+    widest = 2 ** int(math.log2(GPU_BLOCK / states))
+    width = min(2 ** (samples - 1).bit_length(), widest)
+    blocks = -(-samples // width)
+    return states, width, blocks, blocks
 
 
 def _aligned(*shape: int) -> Floats:

@@ -66,17 +66,23 @@ def evaluate(f: jax.Array, samples: Samples) -> Point:
     log_factors = (f + samples.log_counts)[:, None]
     # Each sample's lowest energy is 0, so only an f far from the first guess needs guarding.
     in_range = abs(f).max() < SAFE_EXPONENT
+    # On a GPU, the host would wait for the device to decide each branch, and each turn of a loop.
+    fixed = samples.blocks is None
+    blocks = len(samples.energies) if fixed else samples.blocks
 
     def add_block(i: jax.Array, shared: jax.Array) -> jax.Array:
         def logits() -> jax.Array:
             return log_factors - samples.energies[i]
 
-        terms = lax.cond(in_range, lambda: jnp.exp(logits()), lambda: _scaled_exp(logits()))
+        if fixed:
+            terms = _scaled_exp(logits())
+        else:
+            terms = lax.cond(in_range, lambda: jnp.exp(logits()), lambda: _scaled_exp(logits()))
         total = np.ones(len(f)) @ terms  # XLA multiplies faster than it sums columns
         shares = terms * (samples.root_weights[i] / total)
         return shared + shares @ shares.T
 
-    shared = lax.fori_loop(0, samples.blocks, add_block, jnp.zeros((len(f), len(f))))
+    shared = lax.fori_loop(0, blocks, add_block, jnp.zeros((len(f), len(f))))
     gradient = shared.sum(axis=1) - samples.counts
     residual = (abs(gradient) * samples.inverse_counts).max()
     return Point(f, shared, gradient, residual, stride=jnp.float64(1))

@@ -14,12 +14,12 @@ from typing import NoReturn, TextIO
 
 import numpy as np
 
-from hotloop.compare.workload import Workload, take_over
 from hotloop.files import shipped_recipes
 from hotloop.measure import race
 from hotloop.run import Run
 from hotloop.run.job import current_job
 from hotloop.run.loggers import Console
+from hotloop.run.workload import Workload, take_over
 
 
 @contextmanager
@@ -34,7 +34,7 @@ def terminal() -> Iterator[TextIO]:
 
 
 def measure(work: Workload, rounds: int) -> NoReturn:
-    loop = work.loop()
+    loop = work.loop(work.settings)
     chunks = partial(loop.run, work.state, work.data, work.key, steps=work.steps, every=work.every)
     job, run_s = current_job.get(), {"silent": list[float](), "logged": list[float]()}
 

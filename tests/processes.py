@@ -7,6 +7,8 @@ import sys
 import time
 from contextlib import contextmanager
 
+import psutil
+
 from support import RECIPE
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -45,3 +47,24 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def has_ended(pid):
+    """Soon. A container may have nothing that reaps an orphan, so a zombie counts."""
+
+    def gone():
+        try:
+            return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    deadline = time.monotonic() + 30
+    while not gone() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return gone()
+
+
+def living_workers():
+    """Those of `compare`, `plan` and `auto` that this process has started."""
+    children = (c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE)
+    return [child for child in children if "hotloop.run.worker" in " ".join(child.cmdline())]

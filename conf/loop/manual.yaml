@@ -2,3 +2,5 @@
 mode: manual
 whole: false
 unroll: 1
+donate: false
+xla: default

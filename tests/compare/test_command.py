@@ -1,7 +1,6 @@
 """The whole command, with real processes, on a recipe that it has never seen."""
 
 import json
-import multiprocessing
 import shutil
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import pytest
 from PIL import Image
 
 from hotloop.compare.command import main, sweep_values
+from processes import living_workers
 from support import ROOT
 
 QUICK = ["--repeats", "2", "--seconds", "0.2"]
@@ -21,7 +21,7 @@ def own_recipe(tmp_path, monkeypatch):
         shutil.copy(file, folder)
     monkeypatch.chdir(tmp_path)
     yield str(folder / "own_recipe.py")
-    assert not multiprocessing.active_children()
+    assert not living_workers()
     assert not (tmp_path / "outputs/own_recipe").exists()
 
 
@@ -31,8 +31,8 @@ def test_a_users_recipe_is_compared_in_every_mode(own_recipe, tmp_path, capfd):
     record, printed = json.loads((out / "compare.json").read_text()), capfd.readouterr().out
     rows = {row["loop"]: row for row in record["rows"]}
 
-    assert list(rows) == ["manual", "jit_host", "jit", "scan", "whole"]
-    assert [row["steps"] for row in rows.values()][1:] == [40] * 4  # where it converges
+    assert list(rows) == ["manual", "jit_host", "jit", "scan", "graph", "whole"]
+    assert [row["steps"] for row in rows.values()][1:] == [40] * 5  # where it converges
     assert rows["manual"]["steps"] <= 40
     assert rows["scan"]["compilations"] == rows["whole"]["compilations"] == 1
     assert record["matmul"]["dtype"] == "float64"

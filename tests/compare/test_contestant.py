@@ -7,11 +7,11 @@ import pytest
 from hotloop.compare.comparison import difference
 from hotloop.compare.contestant import MODES, Contestant
 from hotloop.compare.host_fed import HostFedLoop
-from hotloop.compare.workload import Workload
 from hotloop.measure import nvml
+from hotloop.run.workload import Workload
 from support import KEY, POINTS, four_points, noisy_descent
 
-WORK = Workload(noisy_descent, four_points, None, None, 1, None, np.zeros(2), POINTS, KEY, 100, 20)
+WORK = Workload(noisy_descent, four_points, None, None, None, np.zeros(2), POINTS, KEY, 100, 20)
 
 
 def test_every_mode_does_the_same_work_and_other_work_shows():

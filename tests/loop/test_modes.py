@@ -143,6 +143,7 @@ def test_only_quick_chunks_are_queued_early_and_a_spare_one_is_dropped(
     monkeypatch, threshold_s, steps_begun
 ):
     monkeypatch.setattr(ScanDriver, "queue_ahead_below_s", threshold_s)
+    monkeypatch.setattr("hotloop.loop.engine._is_ahead", lambda *_: True)
     begun = []
 
     def step(n, batch, key):
@@ -157,7 +158,7 @@ def test_only_quick_chunks_are_queued_early_and_a_spare_one_is_dropped(
 @pytest.mark.parametrize(
     ("settings", "lengths", "message"),
     [
-        ({"mode": "fast"}, {}, "mode must be manual, jit or scan"),
+        ({"mode": "fast"}, {}, "mode must be manual, jit, scan or graph"),
         ({"mode": "jit", "whole": True}, {}, "whole needs the scan mode"),
         ({"mode": "manual", "unroll": 2}, {}, "unroll needs the scan mode"),
         ({}, {"every": 0}, "every must be from 1"),

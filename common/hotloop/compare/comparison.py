@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.compare.contestant import Survey
+from hotloop.compare.contestant import Contestant, Survey
 from hotloop.compare.host_fed import LEAST_POOL
-from hotloop.compare.worker import Worker
 from hotloop.loop import Timing
 from hotloop.measure.timeline import Timeline, Unavailable
+from hotloop.run.tools import unlogged
+from hotloop.run.worker import Worker
 
 FORMAT = 1
 MOST_STEPS = 10_000  # in a lap, whose trace must stay small enough to read
@@ -36,22 +38,28 @@ def compare(
     lap_s: float,
     say: Callable[[str], None],
 ) -> Record:
-    """Only one process works at a time, once all have loaded."""
+    """Whenever something is timed, only one process works."""
     with tempfile.TemporaryDirectory(prefix="hotloop-") as folder, ExitStack() as stack:
 
         def start(name: str, mode: str) -> Worker:
-            worker = Worker(mode, recipe, overrides, Path(folder, name), quiet=name != "survey")
+            worker = Worker(
+                partial(Contestant, mode),
+                recipe,
+                [*unlogged(overrides), "compilation_cache=false"],
+                Path(folder, name),
+                quiet=name != "survey",
+            )
             return stack.enter_context(closing(worker))
 
         say("loading the recipe, and sizing the run")
         scout = start("survey", "jit")
-        scout.wait_until_loaded()
+        scout.reply()
         survey: Survey = scout.call("survey")
         scout.close()
         modes = [mode for mode in modes if not (survey.streamed and mode == "whole")]
         workers = {mode: start(mode, mode) for mode in modes}
         for worker in workers.values():
-            worker.wait_until_loaded()
+            worker.reply()
 
         laps, first = _compile(workers, survey, lap_s, say)
         say(f"timing {repeats} interleaved repeats")
@@ -70,7 +78,9 @@ def compare(
         nvml = {mode: workers[mode].call("nvml_utilization", *laps[mode]) for mode in modes}
         traces = {mode: workers[mode].call("traced_lap", *laps[mode]) for mode in modes}
         agreement_steps = min(LEAST_POOL, max(taken.values()))
-        states = {mode: workers[mode].call("state_after", agreement_steps) for mode in modes}
+        for worker in workers.values():
+            worker.ask("state_after", agreement_steps)
+        states = {mode: worker.reply() for mode, worker in workers.items()}
 
     def row(mode: str) -> Record:
         rate, trace = statistics.median(rates[mode]), traces[mode]

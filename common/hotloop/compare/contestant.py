@@ -1,9 +1,12 @@
 """One mode's side of a comparison: all that is measured inside its process."""
 
+import math
 import re
 import resource
 import sys
 import time
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,18 +14,19 @@ import jax
 from numpy.typing import NDArray
 
 from hotloop.compare.host_fed import HostFedLoop
-from hotloop.compare.workload import Workload
-from hotloop.loop import Chunk, Loop, Timing
+from hotloop.inputs import InputError
+from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
 from hotloop.loop.checks import step_jaxpr
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.streams import is_streamed
 from hotloop.measure import nvml
 from hotloop.measure.flops import matmul_rate, matrix_flops
-from hotloop.measure.timeline import Timeline
+from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
+from hotloop.run.workload import Workload
 from hotloop.sharding import as_numbers
 
-MODES = ("manual", "jit_host", "jit", "scan", "whole")
+MODES = ("manual", "jit_host", "jit", "scan", "graph", "whole")
 
 
 class Survey(NamedTuple):
@@ -40,6 +44,8 @@ class Survey(NamedTuple):
 
 class Contestant:
     def __init__(self, mode: str, work: Workload) -> None:
+        if work.group:
+            raise InputError("a comparison times one run: leave the sweep.* keys out")
         # In manual's short run, one report would weigh far more than it does in the others'.
         self._mode, self._work = mode, work.steps_only() if mode == "manual" else work
         self._loop = _loop_for(mode, self._work)
@@ -47,7 +53,8 @@ class Contestant:
     def survey(self) -> Survey:
         work, checked = self._work.loaded(1), _loop_for("jit", self._work)
         assert isinstance(checked, Loop)
-        list(checked.run(work.state, work.data, work.key, steps=0, every=1))  # explains a bad step
+        # A run of no steps explains a bad step.
+        list(checked.run(work.fresh_state(), work.data, work.key, steps=0, every=1))
         jaxpr = step_jaxpr(checked._program, strongly_typed(work.state), work.data, work.key)
         flops = matrix_flops(jaxpr)
         dtype = max(flops, key=flops.__getitem__, default="float32")
@@ -84,13 +91,18 @@ class Contestant:
         return Timeline.of(traced.spans, min(traced.seconds, run_s))
 
     def nvml_utilization(self, steps: int, every: int) -> float:
-        monitor, began = nvml.Nvml(), time.perf_counter()
-        try:
-            while time.perf_counter() < began + 2 * nvml.LAG_S:
-                self.lap(steps, every)
-            return monitor.mean(since=began + nvml.LAG_S)
-        finally:
-            monitor.close()
+        """In one long run with no stopping rule, as the device idles between short ones."""
+        with closing(nvml.Nvml()) as monitor:
+            work, began = replace(self._work, until=None), []
+            loop = _loop_for(self._mode, work) if self._work.until else self._loop
+            wanted_s = 2 * nvml.LAG_S
+            try:
+                with when_a_run_begins(lambda: began.append(time.perf_counter())):
+                    while (run_s := _last(loop, work, steps, every).timing.run_s) < wanted_s:
+                        steps = every * math.ceil(steps / every * 1.25 * wanted_s / run_s)
+            except NonFiniteError as error:
+                raise Unavailable("a run that is long enough for NVML diverges") from error
+            return monitor.mean(since=began[-1] + nvml.LAG_S)
 
     def peak_bytes(self) -> int:
         """Of the device's allocator, or of the whole process if the device is the CPU."""
@@ -104,19 +116,20 @@ class Contestant:
 
     def state_after(self, steps: int) -> list[NDArray[Any]]:
         work = self._work.steps_only()
-        state = _last(_loop_for(self._mode, work), work, steps, steps).state
+        with jax.default_matmul_precision("highest"):  # a GPU's default, TF32, has three digits
+            state = _last(_loop_for(self._mode, work), work, steps, steps).state
         return [as_numbers(leaf) for leaf in jax.tree.leaves(state)]
 
 
 def _loop_for(mode: str, work: Workload) -> Loop | HostFedLoop:
     if mode == "jit_host":
         return HostFedLoop(work)
-    if mode in ("scan", "whole"):
-        return work.loop(whole=mode == "whole", unroll=work.unroll)
-    return work.loop(mode=mode)
+    if mode == "whole":
+        return work.loop(work.settings_for("scan", whole=True))
+    return work.loop(work.settings_for(mode))
 
 
 def _last(loop: Loop | HostFedLoop, work: Workload, steps: int, every: int) -> Chunk:
-    for chunk in loop.run(work.state, work.data, work.key, steps=steps, every=every):
+    for chunk in loop.run(work.fresh_state(), work.data, work.key, steps=steps, every=every):
         last = chunk
     return last

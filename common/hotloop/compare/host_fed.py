@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hotloop.compare.workload import Workload
 from hotloop.loop import Chunk, Status
 from hotloop.loop.checks import total_bytes
 from hotloop.loop.clock import RUN_BEGINS, Clock
@@ -16,6 +15,7 @@ from hotloop.loop.program import Program, strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.streams import is_streamed
+from hotloop.run.workload import Workload
 
 POOL = 64
 POOL_BYTES = 32 * 2**20

@@ -16,6 +16,7 @@ COLOURS = {
     "jit_host": "#d9730d",
     "jit": "#8a7a00",
     "scan": "#1565a8",
+    "graph": "#0b7a6b",
     "whole": "#3d2c8d",
 }
 IDLE = "#ececec"

@@ -10,6 +10,7 @@ from hotloop.compare.comparison import Record
 from hotloop.run.output import LOADER_MATTERS_FROM
 
 SCAN_MATTERS_FROM = 1.1  # times the speed of jit
+TRACE_DOUBTED_FROM = 0.15  # below NVML's utilization
 
 Columns = dict[str, Callable[[Record], str]]
 
@@ -116,8 +117,14 @@ def _notes(record: Record) -> list[str]:
             "busy (trace) is the share of a separate, profiled run in which the device was "
             f"working. Those runs took {min(slowed):.1f} to {max(slowed):.1f} times as long."
         )
-    if slowed and record["device"] != "cpu":
-        notes.append("XLA turns CUDA graphs off under the profiler, so short steps read too idle.")
+    if record["device"] == "cpu" and any(row["loop"] == "graph" for row in rows):
+        notes.append("On a CPU, graph is the same program as scan.")
+    both = [row for row in rows if None not in (row["busy"], row["nvml"])]
+    if gaps := [row["loop"] for row in both if row["nvml"] - row["busy"] > TRACE_DOUBTED_FROM]:
+        notes.append(
+            f"For {', '.join(gaps)}, the trace reads well below nvidia-smi. Kernels inside a CUDA "
+            "graph may be missing from it, or the profiler has slowed the host."
+        )
     if any(row["nvml"] is not None for row in rows):
         notes.append("nvidia-smi is NVML's utilization: the share of time with any kernel running.")
     names = {"busy": "busy (trace)", "nvml": "nvidia-smi"}

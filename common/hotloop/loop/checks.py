@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .errors import LoopError, blamed_line
+from .jaxprs import nested_jaxprs
 from .program import Program
 from .results import PyTree
 
@@ -125,10 +126,6 @@ def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
             stacklevel=1,
         )
     return traced
-
-
-def nested_jaxprs(eqn: Any) -> list[Any]:
-    return [param for param in jax.tree.leaves(list(eqn.params.values())) if hasattr(param, "eqns")]
 
 
 def _constants(jaxpr: Any) -> Iterator[Any]:

@@ -1,13 +1,14 @@
 """The three ways to get through a chunk.
 
-`launch` puts work on the device and returns at once, so that the host can deal with the chunk
-before. Calling what it returns completes the chunk.
+`launch` puts work on the device, and calling what it returns completes the chunk. On a CPU it
+returns at once. On a GPU it returns when the host has issued its last launch, which for a scan
+that is not captured is near the chunk's end.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -17,6 +18,7 @@ from .interrupts import Interrupts
 from .program import Carry, Program, Step, Summary
 from .results import PyTree
 from .schedule import Schedule
+from .settings import Settings
 
 Pending = Callable[[], tuple[PyTree, Summary]]
 
@@ -36,22 +38,35 @@ class Driver(Protocol):
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending: ...
 
 
+def jit_with(settings: Settings, function: Callable[..., Any], *static: str) -> Any:
+    """`function(state, ...)`, compiled with the settings' options and donation."""
+    return jax.jit(
+        function,
+        static_argnames=static,
+        donate_argnames="state" if settings.donate else (),
+        compiler_options=settings.compiler_options,
+    )
+
+
 class ScanDriver:
-    """One dispatch a chunk. The compiled program makes and reuses its own copy of the state."""
+    """One dispatch a chunk. Unless the state is donated, the program works on its own copy."""
 
     # Waking the host leaves the device idle for about half a millisecond, which only a quick chunk
     # feels. Queueing a slow one would delay Ctrl-C, and waste it all if the run has converged.
     queue_ahead_below_s = 0.1
 
-    def __init__(self, program: Program) -> None:
-        self._fixed_length = jax.jit(program.chunk, static_argnames=("length", "rows"))
-        self._any_length = jax.jit(program.chunk, static_argnames="rows")
-        self._unrolled = program.unroll > 1
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self._fixed_length = jit_with(settings, program.chunk, "length", "rows")
+        self._any_length = jit_with(settings, program.chunk, "rows")
+        self._unrolled = settings.unroll > 1
 
     def compile(self, state: PyTree, job: Job) -> None:
         for length in job.schedule.lengths:
-            call = self._call(state, job, job.schedule.start, length)
-            call.func.lower(*call.args).compile()  # type: ignore[attr-defined]
+            self.trace(state, job, length).lower().compile()
+
+    def trace(self, state: PyTree, job: Job, length: int) -> Any:
+        call = self._call(state, job, job.schedule.start, length)
+        return call.func.trace(*call.args)  # type: ignore[attr-defined]
 
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
         outputs = self._call(state, job, start, length)()
@@ -75,17 +90,31 @@ class JitDriver:
     queue_ahead_below_s = 0.0
     head_start = 8  # steps queued to keep the device busy while the host logs
 
-    def __init__(self, program: Program, interrupts: Interrupts) -> None:
-        self._interrupts = interrupts
-        self._begin = jax.jit(program.begin, static_argnames="rows")
-        self._compiled_advance = jax.jit(program.advance, donate_argnames="carry")
+    def __init__(self, program: Program, settings: Settings, interrupts: Interrupts) -> None:
+        def begin(state: PyTree, data: PyTree, key: jax.Array, start: Any, rows: int) -> Any:
+            carry, keys = program.begin(state, data, key, start, rows)
+            return carry._replace(state=None) if settings.donate else carry, keys  # spare the copy
+
+        in_place = partial(
+            jax.jit, donate_argnames="carry", compiler_options=settings.compiler_options
+        )
+        self._interrupts, self._donate = interrupts, settings.donate
+        self._begin = jax.jit(begin, static_argnames="rows")
+        self._compiled_advance = in_place(program.advance)
         self._advance: Callable[[Carry, PyTree, jax.Array], Carry] = self._compiled_advance
-        self._summarize = jax.jit(program.summarize)
+        self._summarize = in_place(program.summarize)
 
     def compile(self, state: PyTree, job: Job) -> None:
-        carry, keys = self._start(state, job, job.schedule.start)
-        self._compiled_advance.lower(carry, job.data, keys).compile()
-        self._summarize.lower(carry, job.data, np.int32(job.schedule.steps), True).compile()
+        for traced in self._trace_rest(*self._start(state, job, job.schedule.start), job):
+            traced.lower().compile()
+
+    def trace(
+        self, state: PyTree, job: Job, place: Callable[[PyTree], PyTree]
+    ) -> tuple[Any, Any, Any]:
+        """A chunk's beginning, step and end, from shapes alone. `place` puts those on a device."""
+        begin = self._begin.trace(state, job.data, job.key, np.int32(0), job.schedule.longest)
+        carry, keys = place(begin.out_info)
+        return begin, *self._trace_rest(carry._replace(state=state), keys, job)
 
     def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
         carry, keys = self._start(state, job, start)
@@ -103,7 +132,13 @@ class JitDriver:
 
     def _start(self, state: PyTree, job: Job, start: int) -> tuple[Carry, jax.Array]:
         carry, keys = self._begin(state, job.data, job.key, np.int32(start), job.schedule.longest)
-        return carry, keys
+        return carry._replace(state=state) if self._donate else carry, keys
+
+    def _trace_rest(self, carry: Carry, keys: jax.Array, job: Job) -> tuple[Any, Any]:
+        return (
+            self._compiled_advance.trace(carry, job.data, keys),
+            self._summarize.trace(carry, job.data, np.int32(job.schedule.steps), True),
+        )
 
 
 class ManualDriver(JitDriver):
@@ -111,10 +146,13 @@ class ManualDriver(JitDriver):
 
     head_start = 1
 
-    def __init__(self, program: Program, interrupts: Interrupts, plain_step: Step) -> None:
-        super().__init__(program, interrupts)
+    def __init__(
+        self, program: Program, settings: Settings, interrupts: Interrupts, plain_step: Step
+    ) -> None:
+        super().__init__(program, settings, interrupts)
         self._program = program
         self._plain_step = plain_step
+        self._summarize = jax.jit(program.summarize)  # a plain step may return the data's arrays
 
     def compile(self, state: PyTree, job: Job) -> None:
         step = self._plain_step

@@ -7,20 +7,22 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from operator import itemgetter
-from typing import Literal
+from time import perf_counter
 
 import jax
 import numpy as np
 
 from .checks import check_program, require_arrays
 from .clock import RUN_BEGINS, Clock
-from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver
-from .errors import LoopError, NonFiniteError, require_count
+from .donation import is_given_up, with_own_buffers
+from .drivers import Driver, JitDriver, Job, ManualDriver, Pending, ScanDriver, jit_with
+from .errors import LoopError, NonFiniteError
 from .interrupts import Interrupts
 from .program import Program, Report, Review, Sample, Step, Summary, Until, strongly_typed
-from .replay import explain_non_finite
+from .replay import explain_non_finite, name_non_finite
 from .results import Chunk, PyTree, Solution, Status, Timing
 from .schedule import Schedule
+from .settings import Mode, Settings, Xla
 from .streams import Feed, is_streamed, on_device
 
 
@@ -34,9 +36,13 @@ class Loop:
         report: `(state, data) -> report`, once a chunk.
         review: `(state, report) -> state`, once a chunk: to keep the best parameters, say.
         until: `(state, report) -> bool`, once a chunk. True ends the run.
-        mode: "manual" runs the step op by op, "jit" compiles a step, "scan" a chunk.
-        whole: with "scan", compile the whole run. Its chunks all arrive when it ends.
+        mode: "manual" runs the step op by op, "jit" compiles a step, "scan" a chunk. "graph" is a
+            scan whose chunk an NVIDIA GPU gets as one CUDA graph.
+        whole: with a scan, compile the whole run. Its chunks all arrive when it ends.
         unroll: steps in each iteration of a scan.
+        donate: `run` updates the state in place. The one that you pass is given up, and a
+            chunk's is valid only until you ask for the next.
+        xla: the name of a set of compiler options, which `run` uses.
     """
 
     def __init__(
@@ -47,17 +53,14 @@ class Loop:
         report: Report | None = None,
         review: Review | None = None,
         until: Until | None = None,
-        mode: Literal["manual", "jit", "scan"] = "scan",
+        mode: Mode = "scan",
         whole: bool = False,
         unroll: int = 1,
+        donate: bool = False,
+        xla: Xla = "default",
     ) -> None:
-        require_count("unroll", unroll, least=1, most=1024)
-        if mode not in ("manual", "jit", "scan"):
-            raise LoopError(f"mode must be manual, jit or scan, not {mode!r}")
-        if mode != "scan" and (whole or unroll > 1):
-            raise LoopError(f"{'whole' if whole else 'unroll'} needs the scan mode, not {mode}")
-        self._whole = whole
-        self._parts = step, sample, report, until, unroll, review  # for a comparison's own loops
+        self.settings = settings = Settings(mode, whole, unroll, donate, xla)
+        self._parts = step, sample, report, until, review  # for a comparison's own loops
         self._plain_step = step
         self._interrupts = Interrupts()
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
@@ -70,13 +73,14 @@ class Loop:
             jax.jit(review) if review else None,
         )
         self._solve = jax.jit(self._program.whole, static_argnames="schedule")
+        self._whole_run = jit_with(settings, self._program.whole, "schedule")
         self._driver: Driver
         if mode == "manual":
-            self._driver = ManualDriver(self._program, self._interrupts, step)
+            self._driver = ManualDriver(self._program, settings, self._interrupts, step)
         elif mode == "jit":
-            self._driver = JitDriver(self._program, self._interrupts)
+            self._driver = JitDriver(self._program, settings, self._interrupts)
         else:
-            self._driver = ScanDriver(self._program)
+            self._driver = ScanDriver(self._program, settings)
 
     def run(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
@@ -86,17 +90,19 @@ class Loop:
         A chunk with a non-finite metric is the last: it is yielded, and
         then `NonFiniteError` is raised.
         """
-        schedule = Schedule(steps, every, start)
-        if self._whole:
+        schedule, whole = Schedule(steps, every, start), self.settings.whole
+        if whole:
             _refuse_streams(data)
         with closing(Feed(data, key, schedule)) as feed:
             data, clock = feed.first(), Clock()
             with clock.compiling():
-                state, job = self._checked(state, data, key, schedule, whole=self._whole)
+                state, job = self._checked(state, data, key, schedule, whole=whole)
+                if self.settings.donate:
+                    state = with_own_buffers(state, (job.data, key))
             self._interrupts.shared = not all(
                 x.is_fully_addressable for x in jax.tree.leaves(state)
             )
-            if start < steps and self._whole:
+            if start < steps and whole:
                 yield from self._run_whole(state, job, clock)
             elif start < steps:
                 yield from self._run_chunks(state, job, feed, clock)
@@ -120,7 +126,7 @@ class Loop:
         Yields the list of those received. A second Ctrl-C raises KeyboardInterrupt as usual.
         A whole run catches none.
         """
-        if self._whole or threading.current_thread() is not threading.main_thread():
+        if self.settings.whole or threading.current_thread() is not threading.main_thread():
             yield []
             return
         with self._interrupts.catching(signal.SIGINT, *signals) as received:
@@ -131,6 +137,11 @@ class Loop:
     ) -> tuple[PyTree, Job]:
         require_arrays("state", state)
         require_arrays("data", data)
+        if is_given_up(state):
+            raise LoopError(
+                "this state was donated, and is gone. With donate=True, go on from the last "
+                "chunk's state, or keep a copy: jax.tree.map(jnp.copy, state)."
+            )
         state, data = strongly_typed(state), on_device(data)
         rows, chunks = schedule.longest, schedule.chunks if whole else 1
         leaves, structure = jax.tree.flatten((state, data, key))
@@ -142,16 +153,20 @@ class Loop:
 
     def _run_chunks(self, state: PyTree, job: Job, feed: Feed, clock: Clock) -> Iterator[Chunk]:
         schedule, driver, interrupts = job.schedule, self._driver, self._interrupts
+        donate, launch_s = self.settings.donate, 0.0
         # Processes must all launch the same programs, so there the clock decides nothing.
-        may_hurry = not (interrupts.shared or feed.streaming)
+        may_hurry = not (interrupts.shared or feed.streaming or donate)
 
         def launch(state: PyTree, start: int) -> Pending | None:
-            nonlocal job
+            nonlocal job, launch_s
             if not (length := schedule.length_at(start)):
                 return None
             job = job._replace(data=feed.take(job.data))
             feed.read_ahead(job.data, start + length)
-            return driver.launch(state, job, start, length)
+            began = perf_counter()
+            pending = driver.launch(state, job, start, length)
+            launch_s = perf_counter() - began
+            return pending
 
         with clock.compiling():
             driver.compile(state, job)
@@ -164,7 +179,8 @@ class Loop:
         while pending:
             with clock.running():
                 (new_state, summary), pending, this_job = pending(), None, job
-                if may_hurry and chunk_s < driver.queue_ahead_below_s and not interrupts.is_set():
+                quick = may_hurry and chunk_s < driver.queue_ahead_below_s
+                if quick and _is_ahead(summary, launch_s, chunk_s) and not interrupts.is_set():
                     pending = launch(new_state, start + schedule.length_at(start))
                 step, status = int(summary.step), Status(int(summary.status))
                 timing = clock.read(new_state, step - schedule.start, feed.waited_s)
@@ -173,26 +189,26 @@ class Loop:
                     status = Status.INTERRUPTED
                 if status is not Status.RUNNING:
                     pending = None
-                elif not pending and feed.ready():
+                elif not pending and feed.ready() and not donate:
                     pending = launch(new_state, step)
 
-            # The device works on the next chunk while the caller handles this one.
+            # The device works on the next chunk meanwhile, unless that would use up this state.
             chunk = chunk_of(new_state, summary, start, status, timing)
             yield chunk
             if status is Status.NON_FINITE:
                 raise self._non_finite(state, this_job, start, int(summary.bad_step), chunk)
             state, start = new_state, step
             elapsed_s, chunk_s = timing.run_s, timing.run_s - elapsed_s
-            if status is Status.RUNNING and not pending:  # the loader is late, or has failed
+            if status is Status.RUNNING and not pending:  # donating, or the loader is late
                 with clock.running():
                     pending = launch(state, start)
 
     def _run_whole(self, state: PyTree, job: Job, clock: Clock) -> Iterator[Chunk]:
         with clock.compiling():
-            self._solve.lower(state, *job).compile()
+            self._whole_run.lower(state, *job).compile()
             jax.monitoring.record_event(RUN_BEGINS)
         with clock.running():
-            solution = jax.block_until_ready(self._solve(state, *job))
+            solution = jax.block_until_ready(self._whole_run(state, *job))
         end, status = int(solution.step), Status(int(solution.status))
         timing = clock.read(solution, end - job.schedule.start)
         history = jax.device_get((solution.metrics, solution.report))
@@ -213,11 +229,14 @@ class Loop:
         """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
         if self._interrupts.shared:  # a replay would stop in one process, and hang the others
             return NonFiniteError(f"A metric is not finite at step {bad_step}.", bad_step, None)
+        if self.settings.donate:
+            return name_non_finite(bad_step, chunk)
         for first, length in Schedule(bad_step, job.schedule.every, start):
             driver = self._driver
             mid_chunk = (first + length) % job.schedule.every
             if mid_chunk and self._program.review:
-                driver = JitDriver(replace(self._program, review=None), self._interrupts)
+                unreviewed = replace(self._program, review=None)
+                driver = JitDriver(unreviewed, self.settings, self._interrupts)
             state, _ = driver.launch(state, job, first, length)()
         eager = replace(self._program, step=self._plain_step)
         return explain_non_finite(eager, state, job, bad_step, chunk)
@@ -230,6 +249,14 @@ def chunk_of(state: PyTree, summary: Summary, start: int, status: Status, timing
     )
     per_step = jax.tree.map(itemgetter(slice(step - start)), per_step)
     return Chunk(step, state, metrics, per_step, report, status, timing)
+
+
+def _is_ahead(summary: Summary, launch_s: float, chunk_s: float) -> bool:
+    """Whether the host is ahead of the device, and can queue a chunk without waiting.
+
+    Where a launch blocks, queueing would gain nothing, and add the next chunk's time to this one's.
+    """
+    return launch_s < chunk_s / 4 and not summary.step.is_ready()  # type: ignore[attr-defined]
 
 
 def _refuse_streams(data: PyTree) -> None:

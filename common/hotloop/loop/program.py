@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
+from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule
 
@@ -22,6 +23,8 @@ Sample = Callable[[Any, jax.Array, jax.Array], Any]
 Report = Callable[[Any, Any], Any]
 Review = Callable[[Any, Any], Any]
 Until = Callable[[Any, Any], ArrayLike]
+
+STEPS_SCOPE = "hotloop_steps"  # names a GPU's loop over the steps, in profiles and in a plan
 
 
 class Tally(NamedTuple):
@@ -54,6 +57,7 @@ class Program:
     until: Until
     unroll: int
     review: Review | None = None
+    room_ahead: int = 2**26  # bytes, for the batches that a GPU draws before a chunk's loop
 
     def begin(
         self, state: PyTree, data: PyTree, key: jax.Array, start: ArrayLike, rows: int
@@ -123,10 +127,31 @@ class Program:
     ) -> tuple[PyTree, Summary]:
         """`length` steps. `fori_loop` is a `lax.scan` if that is a Python int, else a while."""
         carry, keys = self.begin(state, data, key, start, rows)
-        carry = lax.fori_loop(
-            0, length, lambda _, carry: self.advance(carry, data, keys), carry, unroll=self.unroll
-        )
+        if jax.default_backend() == "gpu" and isinstance(length, int) and length == rows:
+            carry = self._lean_steps(carry, data, keys, length)
+        else:
+            carry = lax.fori_loop(
+                0, length, lambda _, c: self.advance(c, data, keys), carry, unroll=self.unroll
+            )
         return self.summarize(carry, data, steps)
+
+    def _lean_steps(self, carry: Carry, data: PyTree, keys: jax.Array, length: int) -> Carry:
+        """The same as `length` times `advance`, with fewer kernels in each step."""
+        start = carry.tally.start
+        numbers = start + jnp.arange(length, dtype=jnp.int32)
+        ahead = None
+        if self.sample:
+            ahead = draw_ahead(lambda n: self.draw(data, keys, n)[0], numbers, self.room_ahead)
+
+        def take_step(state: PyTree, inputs: tuple[jax.Array, PyTree]) -> tuple[PyTree, PyTree]:
+            number, drawn = inputs
+            batch, key = self.draw(data, keys, number)  # XLA drops the batch if it is not used
+            state, metrics = self.step(state, batch if drawn is None else drawn, key)
+            return strongly_typed(state), metrics
+
+        with jax.named_scope(STEPS_SCOPE):
+            state, per_step = scan_packed(take_step, carry.state, (numbers, ahead), self.unroll)
+        return Carry(state, Tally(start, jnp.int32(length), per_step))
 
     def whole(self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule) -> Solution:
         """Scans inside a while loop: a GPU consults the host once a chunk, not once a step."""

@@ -12,6 +12,8 @@ from .errors import NonFiniteError, blamed_line
 from .program import Program
 from .results import Chunk, PyTree
 
+_ADVICE = "Try a lower learning rate, and check the data and any log, root or division."
+
 
 def explain_non_finite(
     program: Program, state: PyTree, job: Job, step: int, chunk: Chunk
@@ -22,12 +24,7 @@ def explain_non_finite(
     def replay() -> PyTree:
         return program.take_step(state, job.data, keys, np.int32(step))[1]
 
-    names = (
-        _names(replay(), _not_finite)
-        or _names(chunk.metrics, _not_finite)
-        or _names(chunk.report, np.isnan)
-    )
-    message = f"{', '.join(names) or 'A metric'} is not finite at step {step}."
+    message = _what_failed(replay(), step, chunk)
     # NaN first: infinities are often harmless, as in a mask or a running minimum.
     for what, trap in (("NaN", jax.debug_nans), ("infinity", jax.debug_infs)):
         try:
@@ -38,8 +35,22 @@ def explain_non_finite(
             source = f"in {operation[1]} " if operation else ""
             message += f" Replayed op by op, its first {what} appears {source}{blamed_line(error)}."
             break
-    advice = "Try a lower learning rate, and check the data and any log, root or division."
-    return NonFiniteError(f"{message} {advice}", step, state)
+    return NonFiniteError(f"{message} {_ADVICE}", step, state)
+
+
+def name_non_finite(step: int, chunk: Chunk) -> NonFiniteError:
+    """The error where the state to replay from was donated."""
+    replay = "Without donation, the step would be replayed to find the line."
+    return NonFiniteError(f"{_what_failed({}, step, chunk)} {replay} {_ADVICE}", step, None)
+
+
+def _what_failed(metrics: PyTree, step: int, chunk: Chunk) -> str:
+    names = (
+        _names(metrics, _not_finite)
+        or _names(chunk.metrics, _not_finite)
+        or _names(chunk.report, np.isnan)
+    )
+    return f"{', '.join(names) or 'A metric'} is not finite at step {step}."
 
 
 def _not_finite(values: Any) -> Any:

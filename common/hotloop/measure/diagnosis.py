@@ -4,6 +4,7 @@ import resource
 import statistics
 import textwrap
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -11,11 +12,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hotloop.loop import LoopError
+from hotloop.loop import Loop, LoopError
+from hotloop.loop.jaxprs import equations
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.measure.faults import Finding, find_faults
-from hotloop.measure.jaxprs import equations
+from hotloop.measure.gpu.cards import card_named
+from hotloop.measure.gpu.compiler import Compiler, gpu_branches
+from hotloop.measure.gpu.plan import MODES, Plan, plan_loop
 from hotloop.measure.subject import Subject, step_inputs, types_of
 from hotloop.measure.timing import race
 
@@ -23,6 +27,7 @@ WORTHWHILE_GAIN = 1.25
 FRESH_PAGES = 1000  # a call that touches so many has had its scratch memory mapped anew
 MOST_OPERATIONS_TIMED = 20_000
 ROUND_S, ROUNDS = 0.05, 7
+PLANNED_STEPS, LARGEST_METRIC = 100, 2**10
 
 
 class Speed(NamedTuple):
@@ -62,14 +67,18 @@ class Speed(NamedTuple):
 @dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]  # empty for a healthy step
-    speed: Speed | None  # None if a finding rules out running the step
+    speed: Speed | None  # None if a finding rules out running the step, or for a named GPU
+    plan: Plan | None = None  # for a named GPU
 
     def __str__(self) -> str:
-        paragraphs = [str(self.speed or "Not timed: mend the following first.")]
+        paragraphs = (
+            [] if self.plan else [str(self.speed or "Not timed: mend the following first.")]
+        )
         paragraphs += [f"Warning: {f.problem}\nCure: {f.cure}" for f in self.findings]
         lines = "\n\n".join(paragraphs if self.findings else [*paragraphs, "No fault found."])
         style: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-        return "\n".join(textwrap.fill(line, 100, **style) for line in lines.split("\n"))
+        text = "\n".join(textwrap.fill(line, 100, **style) for line in lines.split("\n"))
+        return f"{self.plan}\n\n{text}" if self.plan else text
 
 
 def diagnose(
@@ -79,6 +88,7 @@ def diagnose(
     key: jax.Array | None = None,
     *,
     later_batches: Iterable[PyTree] = (),
+    gpu: str | None = None,
 ) -> Diagnosis:
     """Trace a step for faults, then time it in a Python loop and in a scan. Print the result.
 
@@ -86,22 +96,44 @@ def diagnose(
         step: `step(state, batch)` or `step(state, batch, key)`, jitted or not. It returns the new
             state, alone or in a tuple. It runs on copies, so your arrays are never donated.
         later_batches: more batches, such as an epoch's, to check for shapes that would recompile.
+        gpu: a card, such as "h100". The step is then compiled for it and counted, and not run.
     """
     inputs = step_inputs(step, state, batch, key)
-    try:
-        subject = Subject.traced(step, state, inputs)
-    except LoopError as error:
-        problem = "The step cannot be compiled, so the device waits for Python inside it."
-        return Diagnosis([Finding("not_jittable", problem, str(error))], None)
-    findings = find_faults(subject, later_batches)
+    compiler = None if gpu is None else Compiler(card_named(gpu))
+    with gpu_branches() if compiler else nullcontext():
+        try:
+            subject = Subject.traced(step, state, inputs)
+        except LoopError as error:
+            problem = "The step cannot be compiled, so the device waits for Python inside it."
+            return Diagnosis([Finding("not_jittable", problem, str(error))], None)
+        findings = find_faults(subject, later_batches)
+        repeatable = types_of(state) == types_of(subject.new_state)
+        if compiler:
+            return Diagnosis(findings, None, _plan(subject, compiler) if repeatable else None)
 
     # A callback would repeat its side effects, and a huge program would compile for minutes.
     timeable = (
         all(finding.kind != "callback" for finding in findings)
         and sum(1 for _ in equations(subject.jaxpr)) <= MOST_OPERATIONS_TIMED
-        and types_of(state) == types_of(subject.new_state)
+        and repeatable
     )
     return Diagnosis(findings, _speed(subject) if timeable else None)
+
+
+def _plan(subject: Subject, compiler: Compiler) -> Plan:
+    def step(state: PyTree, batch: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
+        state, rest = subject.split(subject.step(state, *(batch, key)[: len(subject.inputs)]))
+        return state, [x for x in jax.tree.leaves(rest) if jnp.size(x) <= LARGEST_METRIC]
+
+    def sample(batches: PyTree, key: jax.Array, number: jax.Array) -> PyTree:
+        """Two take turns, or XLA would move the work on an unchanging batch out of the loop."""
+        return jax.tree.map(lambda pair: pair[number % 2], batches)
+
+    batch, key = (*subject.inputs, jax.random.key(0))[:2]
+    batches = jax.tree.map(lambda x: jnp.stack([x, x]), batch)
+    loops = (Loop(step, sample, mode=mode) for mode in MODES)
+    rows = [plan_loop(compiler, loop, subject.state, batches, key, PLANNED_STEPS) for loop in loops]
+    return Plan(compiler.card, PLANNED_STEPS, rows)
 
 
 def _speed(subject: Subject) -> Speed:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from hotloop.loop.checks import CAPTURED_WARNING_BYTES, captured_arrays, named_leaves, total_bytes
+from hotloop.loop.jaxprs import equations, source_of
 from hotloop.loop.results import PyTree
-from hotloop.measure.jaxprs import equations, source_of
 from hotloop.measure.subject import Subject
 
 UNROLLED_REPEATS = 50

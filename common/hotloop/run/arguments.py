@@ -64,7 +64,7 @@ def quoted_if_needed(argument: str) -> str:
     try:
         OverridesParser.create().parse_overrides([argument])
     except OverrideParseException:
-        return f"{key}={_quoted(value)}"
+        return f"{key}={quoted(value)}"
     return argument
 
 
@@ -89,15 +89,15 @@ def from_wandb_agent(argument: str) -> Iterator[str]:
 def _spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_spelled, value))}]"
-    return "null" if value is None else _quoted(value) if isinstance(value, str) else str(value)
+    return "null" if value is None else quoted(value) if isinstance(value, str) else str(value)
 
 
 def _in_place(resume: str) -> list[str]:
     """Keep Hydra from making a new folder, and from overwriting its files in the old one."""
     (override,) = OverridesParser.create().parse_overrides([f"resume={resume}"])
     folder = stored_folder(resume if override.is_sweep_override() else str(override.value()))
-    return [f"hydra.run.dir={_quoted(str(folder))}", "hydra.output_subdir=null"]
+    return [f"hydra.run.dir={quoted(str(folder))}", "hydra.output_subdir=null"]
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()

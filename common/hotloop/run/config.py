@@ -4,7 +4,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial, reduce
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_type_hints
 
 from hydra.utils import get_object
 from pydantic import (
@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from hotloop.inputs import Count, InputError
+from hotloop.loop.settings import Mode, Xla
 
 
 class Section(BaseModel):
@@ -63,14 +64,18 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
 class LoopConfig(Section):
-    mode: Literal["manual", "jit", "scan"]
+    mode: Mode
     whole: bool
     unroll: Annotated[int, Field(ge=1, le=1024)]
+    donate: bool = False
+    xla: Xla = "default"
 
     @model_validator(mode="after")
-    def _needs_scan(self) -> Self:
-        if self.mode != "scan" and (self.whole or self.unroll > 1):
-            raise ValueError("loop.whole and loop.unroll need loop=scan")
+    def _fits_the_mode(self) -> Self:
+        if self.mode in ("manual", "jit") and (self.whole or self.unroll > 1):
+            raise ValueError("loop.whole and loop.unroll need loop=scan or loop=graph")
+        if self.mode == "manual" and self.xla != "default":
+            raise ValueError("loop.xla needs a compiled step, which loop=manual has not")
         return self
 
 
@@ -91,9 +96,10 @@ class RunConfig(Section):
 
 
 Config = TypeVar("Config", bound=RunConfig)
+Schema = TypeVar("Schema", bound=Section)
 
 
-def parse_config(schema: type[Config], values: Mapping[str, Any]) -> Config:
+def parse_config(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
     try:
         return schema.model_validate(values)
     except ValidationError as error:

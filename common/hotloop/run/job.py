@@ -33,6 +33,7 @@ class Job(NamedTuple):
 
 
 current_job: ContextVar[Job] = ContextVar("current_job")
+taken_over = ContextVar("taken_over", default=False)  # by a tool, which chooses the loop itself
 
 
 class RunFailed(SystemExit):

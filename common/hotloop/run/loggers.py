@@ -26,6 +26,9 @@ class Logger:
     def stop(self) -> None:
         """The loop has ended, well or not."""
 
+    def preempted(self) -> None:
+        """SIGTERM has ended a run that can be resumed."""
+
     def finish(self, record: Mapping[str, Any]) -> None:
         """`record` has been written to result.json."""
 

@@ -26,7 +26,7 @@ from hotloop.run.loggers import Console, Logger
 from hotloop.run.objective import objective_label, objective_of
 from hotloop.run.ranking import rank
 from hotloop.run.settings import Sweep, TrainingConfig
-from hotloop.run.together import Start, run_together
+from hotloop.run.together import Group, Start, run_together
 from hotloop.run.training_run import Follower, TrainingRun
 from hotloop.run.utilization import Meter
 
@@ -78,7 +78,7 @@ class Runs:
                 save_config(self._job)
             signals = stack.enter_context(_interruptible(loop))
             for run in self:
-                run.signals = signals
+                run.signals, run.donates = signals, loop.settings.donate
             saver = stack.enter_context(self._saving())
             stack.enter_context(self._meter.running())
             yield from (self._together if self._sweep else self._alone)(loop, work, saver)
@@ -141,7 +141,7 @@ class Runs:
                 break
             schedule = Schedule(cfg.steps, cfg.every, step)
             with _progress(cfg) as console:
-                for members in run_together(loop, starts, schedule, vmap, self._devices):
+                for members in run_together(loop, Group(starts, vmap, self._devices), schedule):
                     for index, (chunk, bad_step) in members.items():
                         if chunk.status is Status.NON_FINITE:
                             message = f"{runs[index].folder} is not finite at step {bad_step}"

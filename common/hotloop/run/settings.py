@@ -83,8 +83,8 @@ class TrainingConfig(RunConfig):
 
     @model_validator(mode="after")
     def _sweep_fits(self) -> Self:
-        if self.sweep.members and (self.loop.mode != "scan" or self.loop.whole):
-            raise ValueError("a sweep in one program needs loop=scan, without loop.whole")
+        if self.sweep.members and (self.loop.mode in ("manual", "jit") or self.loop.whole):
+            raise ValueError("a sweep in one program needs loop=scan or graph, without loop.whole")
         if self.sweep.members and self.cluster:
             raise ValueError("a sweep in one program runs on one machine, without cluster")
         return self

@@ -1,7 +1,7 @@
 """Many members of a sweep in one program: the engine's chunk, under `vmap` or `lax.map`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from numpy.typing import NDArray
 
 from hotloop.loop import Chunk, Loop, Status
 from hotloop.loop.clock import RUN_BEGINS, Clock
@@ -31,11 +32,19 @@ class Start(NamedTuple):
     key: jax.Array
 
 
-def run_together(
-    loop: Loop, starts: Sequence[Start], schedule: Schedule, vmap: bool, devices: Sequence[Any]
-) -> Iterator[dict[int, tuple[Chunk, int]]]:
-    """By index, each running member's chunk and first non-finite step. States are in NumPy."""
-    clock, mesh = Clock(), mesh_of(devices[: len(starts)], MEMBERS)
+class Group(NamedTuple):
+    """The members of a sweep that share a program."""
+
+    starts: Sequence[Start]
+    vmap: bool
+    devices: Sequence[Any]
+
+
+def stacked_program(
+    loop: Loop, group: Group, schedule: Schedule
+) -> tuple[ScanDriver, tuple[Any, NDArray[np.bool]], Job]:
+    """The driver for all members, their states with a flag each for running, and their data."""
+    starts, mesh = group.starts, mesh_of(group.devices[: len(group.starts)], MEMBERS)
     spare = -len(starts) % mesh.size if mesh else 0  # idle members, so that each device has as many
     running = np.arange(len(starts) + spare) < len(starts)
     states, datas, keys = zip(*starts, *[starts[0]] * spare, strict=True)
@@ -44,25 +53,37 @@ def run_together(
     def placed(tree: Any, spec: P) -> Any:
         return jax.device_put(tree, mesh and NamedSharding(mesh, spec))
 
+    loop._checked(*starts[0], schedule, whole=False)
+    state = placed(_stacked(strongly_typed(states)), P(MEMBERS))
+    data = placed(datas[0], P()) if shared else placed(_stacked(datas), P(MEMBERS))
+    program = replace(loop._program, room_ahead=loop._program.room_ahead // len(starts))
+    members = cast(Program, _Members(program, group.vmap, shared, mesh))
+    job = Job(data, placed(_stacked(keys), P(MEMBERS)), schedule)
+    return ScanDriver(members, loop.settings), (state, running), job
+
+
+def run_together(
+    loop: Loop, group: Group, schedule: Schedule
+) -> Iterator[dict[int, tuple[Chunk, int]]]:
+    """By index, each running member's chunk and first non-finite step. States are in NumPy."""
+    clock = Clock()
     with clock.compiling():
-        loop._checked(*starts[0], schedule, whole=False)
-        state = placed(_stacked(strongly_typed(states)), P(MEMBERS))
-        data = placed(datas[0], P()) if shared else placed(_stacked(datas), P(MEMBERS))
-        job = Job(data, placed(_stacked(keys), P(MEMBERS)), schedule)
-        driver = ScanDriver(cast(Program, _Members(loop._program, vmap, shared, mesh)))
+        driver, (state, running), job = stacked_program(loop, group, schedule)
         driver.compile((state, running), job)
         jax.monitoring.record_event(RUN_BEGINS)
 
     start = schedule.start
     pending = driver.launch((state, running), job, start, schedule.length_at(start))
     while running.any():
-        state, summaries = pending()
+        (state, _), summaries = pending()
         end = start + schedule.length_at(start)
         timing, summaries = clock.read(state, end - schedule.start), jax.device_get(summaries)
         statuses = summaries.status.copy()
         if loop._interrupts.is_set():
             statuses[statuses == Status.RUNNING] = Status.INTERRUPTED
         on_host = jax.tree.map(as_numbers, state)
+        if loop.settings.donate:  # on a CPU those are views of what the next chunk overwrites
+            on_host = jax.tree.map(np.array, on_host)
         ran, running = np.flatnonzero(running).tolist(), running & (statuses == Status.RUNNING)
         if running.any():
             pending = driver.launch((state, running), job, end, schedule.length_at(end))
@@ -89,23 +110,20 @@ class _Members:
     shared_data: bool
     mesh: Mesh | None
 
-    @property
-    def unroll(self) -> int:
-        return self.program.unroll
-
     def chunk(
         self, state: Any, data: Any, keys: Any, start: Any, steps: Any, length: Any, rows: int
     ) -> tuple[Any, Summary]:
         def all_members(members: Any, shared: Any) -> Any:
             def train(member: Any) -> Any:
-                (state, _), own, key = member
+                (state, running), own, key = member
                 data = shared if self.shared_data else own
-                return self.program.chunk(state, data, key, start, steps, length, rows)
+                state, summary = self.program.chunk(state, data, key, start, steps, length, rows)
+                return (state, running), summary
 
             def unless_ended(member: Any) -> Any:
                 (state, running), *_ = member
                 blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(train, member)[1])
-                return lax.cond(running, train, lambda _: (state, blank), member)
+                return lax.cond(running, train, lambda _: ((state, running), blank), member)
 
             # Under vmap, a member that has ended goes on computing, and is ignored.
             return jax.vmap(train)(members) if self.vmap else lax.map(unless_ended, members)

@@ -4,13 +4,18 @@ import itertools
 import logging
 import math
 import shutil
-from collections.abc import Callable
+import signal
+from collections.abc import Callable, Mapping
 from dataclasses import astuple, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import jax
+import numpy as np
+
 from hotloop.inputs import InputError, first_line
 from hotloop.loop import Chunk, NonFiniteError, Status, Timing
+from hotloop.loop.donation import is_given_up
 from hotloop.run.checkpoints import About, Arrays, Checkpoints, Damaged, filled
 from hotloop.run.job import METRICS_FILE, RESULT_FILE, Job, read_config
 from hotloop.run.metrics import MetricsFile
@@ -19,6 +24,7 @@ from hotloop.run.output import Run, scalars
 from hotloop.run.results import read_result
 from hotloop.run.resume import PLACES, STOPPING_RULES, changed_keys, is_among
 from hotloop.run.utilization import Meter
+from hotloop.sharding import as_numbers, like
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,6 +36,7 @@ log = logging.getLogger(__name__)
 
 class TrainingRun(Run):
     writes = True  # of several processes, only the first does
+    donates = False  # whether the loop's next chunk uses up this one's state
 
     def __init__(self, job: Job, meter: Meter, devices: list[Any]) -> None:
         super().__init__(job.checked.logger(), job, meter)
@@ -99,13 +106,17 @@ class TrainingRun(Run):
         if chunk.state is not None and chunk.status is not Status.NON_FINITE:
             self._sound = chunk
             if self._score(chunk) < self._score(self.best):
-                self.best = chunk
+                self.best = self._lasting(chunk)
 
     def saving(self) -> Callable[[], None]:
         """A function that saves the run as it is now, and may be called in another thread."""
         best_step, rows = self.best.step if self.best else None, self._metrics.rows.copy()
         # The best goes first, so that no checkpoint names one that is missing.
-        chunks = {chunk.step: chunk for chunk in (self.best, self._sound) if chunk}
+        chunks = {
+            chunk.step: self._lasting(chunk)
+            for chunk in (self.best, self._sound)
+            if chunk and chunk.step not in self._saved and not is_given_up(chunk.state)
+        }
 
         def save() -> None:
             for step in sorted(set(chunks) - self._saved):
@@ -131,12 +142,23 @@ class TrainingRun(Run):
 
         return save
 
+    def finish(self, result: Mapping[str, Any], **plots: "Figure") -> float | None:
+        if self.last.status is Status.INTERRUPTED and signal.SIGTERM in self.signals:
+            self._logger.preempted()
+        return super().finish(result, **plots)
+
     def store(self, write: Callable[[Any, Path], None]) -> None:
         """Call `write(state, folder)` for the last state, and in best/ for the best one."""
         write(self.last.state, self.folder)
         if self.best:
             (self.folder / BEST).mkdir(exist_ok=True)
             write(self.best.state, self.folder / BEST)
+
+    def _lasting(self, chunk: Chunk) -> Chunk:
+        def copy(x: Any) -> Any:
+            return like(x, np.array(as_numbers(x))) if isinstance(x, jax.Array) else x
+
+        return replace(chunk, state=jax.tree.map(copy, chunk.state)) if self.donates else chunk
 
     def _adopt(self, template: Any, arrays: Arrays, about: About) -> Chunk:
         self._require_ahead(about.step)

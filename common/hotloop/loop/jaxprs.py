@@ -4,8 +4,13 @@ from collections.abc import Iterator
 from traceback import FrameSummary
 from typing import Any
 
-from hotloop.loop.checks import nested_jaxprs
-from hotloop.loop.errors import users_line
+import jax
+
+from .errors import users_line
+
+
+def nested_jaxprs(eqn: Any) -> list[Any]:
+    return [param for param in jax.tree.leaves(list(eqn.params.values())) if hasattr(param, "eqns")]
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:

@@ -46,11 +46,13 @@ def test_an_nvidia_gpu_is_read_at_every_chunk(nvidia, monkeypatch):
     assert nvidia.users == 0
 
 
-def test_a_run_too_short_for_nvml_gets_no_number(nvidia, monkeypatch):
+def test_a_run_too_short_for_nvml_is_traced(nvidia, monkeypatch):
     monkeypatch.setattr(utilization, "LAG_S", 600)
     meter = Meter(True, None)
-    assert read_run(meter, 4) == [{}, {}]
-    assert meter.summary() == {"utilization": {"source": "nvml", "mean": None}}
+    first, last = read_run(meter, 4)
+    assert first == {} and 0 < last["device_busy"] <= 1
+    mean = pytest.approx(last["device_busy"], abs=1e-3)
+    assert meter.summary() == {"utilization": {"source": "trace", "mean": mean}}
 
 
 def test_an_error_in_the_run_frees_the_profiler(tmp_path):

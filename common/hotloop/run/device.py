@@ -12,6 +12,8 @@ from hotloop.compilation import set_compilation_cache
 
 __all__ = ["restoring_jax_config", "set_compilation_cache", "warn_if_gpu_is_unused"]
 
+_VISIBLE, _USERS_VISIBLE = "CUDA_VISIBLE_DEVICES", "HOTLOOP_CUDA_VISIBLE_DEVICES"
+
 log = logging.getLogger(__name__)
 
 
@@ -25,6 +27,27 @@ def restoring_jax_config() -> Iterator[None]:
         for name, value in jax.config.values.items():
             if name in before and value != before[name]:
                 jax.config.update(name, before[name])
+
+
+def can_use_cache() -> bool:
+    """A cluster's GPUs share out XLA's autotuning, and only the first process writes the cache.
+
+    If that one loaded a program while the others compiled it, they would wait for its share.
+    """
+    return jax.process_count() == 1 or jax.default_backend() == "cpu"
+
+
+def note_visible_gpus() -> None:
+    """For the jobs that this command may launch."""
+    if _VISIBLE in os.environ:
+        os.environ[_USERS_VISIBLE] = os.environ[_VISIBLE]
+
+
+def restore_visible_gpus() -> None:
+    """submitit's local launcher hands out GPUs from 0, even if the user has ruled that one out."""
+    if os.environ.get("SUBMITIT_EXECUTOR") == "local" and _USERS_VISIBLE in os.environ:
+        count = len(os.environ[_VISIBLE].split(",")) if os.environ.get(_VISIBLE) else 0
+        os.environ[_VISIBLE] = ",".join(os.environ[_USERS_VISIBLE].split(",")[:count])
 
 
 def warn_if_gpu_is_unused() -> None:

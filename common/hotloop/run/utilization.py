@@ -25,7 +25,10 @@ log = logging.getLogger(__name__)
 
 
 class Meter:
-    """NVML is cheap, so an NVIDIA GPU is read at every chunk. Elsewhere, windows are traced."""
+    """NVML is cheap, so an NVIDIA GPU is read at every chunk. Elsewhere, windows are traced.
+
+    NVML lags by a second, so a GPU's first window is traced too, in case the run ends sooner.
+    """
 
     def __init__(self, utilization: bool, trace_folder: Path | None, sweep: bool = False) -> None:
         self._window_s = SWEEP_WINDOW_S if sweep and not trace_folder else WINDOW_S
@@ -33,6 +36,8 @@ class Meter:
         self._wanted, self._trace_folder = utilization, trace_folder
         self._nvml: Nvml | None = None
         self._window: _Window | None = None
+        self._first_trace: Tracer | None = None  # beside NVML
+        self._source = "trace"
         self._next_window = self._nvml_since = math.inf
         self._values: list[float] = []
         self._why_none = "no chunk was measured"
@@ -51,6 +56,7 @@ class Meter:
                 with suppress(Unavailable):
                     self._nvml = stack.enter_context(closing(Nvml()))
                 self.columns = [NVML_COLUMN if self._nvml else TRACE_COLUMN]
+                self._source = "nvml" if self._nvml else "trace"
             stack.enter_context(when_a_run_begins(self._begin))
             try:
                 yield
@@ -73,13 +79,13 @@ class Meter:
     def _measure(self, chunk: Chunk) -> dict[str, float]:
         try:
             traced = self._read_window(chunk)
-            value = self._read_nvml(self._nvml) if self._nvml else traced
+            value = self._read_nvml(self._nvml, chunk) if self._nvml else traced
         except Unavailable as reason:
             self._why_none, value = str(reason), None
         if value is None:
             return {}
         self._values.append(value)
-        return {self.columns[0]: round(value, 3)}
+        return {NVML_COLUMN if self._source == "nvml" else TRACE_COLUMN: round(value, 3)}
 
     def _summarize(self) -> dict[str, Any]:
         if self._trace_folder and self._trace_folder.is_dir():
@@ -89,15 +95,20 @@ class Meter:
         if not self._values:
             log.warning("No utilization figure: %s", self._why_none)
         mean = statistics.fmean(self._values) if self._values else None
-        return {"utilization": {"source": "nvml" if self._nvml else "trace", "mean": mean}}
+        return {"utilization": {"source": self._source, "mean": mean}}
 
     def _begin(self) -> None:
         self._nvml_since = time.perf_counter() + LAG_S  # before that, it describes compilation
-        if self._trace_folder or self.columns == [TRACE_COLUMN]:
+        if self._trace_folder or self._wanted:
             self._window = _Window(self._trace_folder, self._window_s)
 
-    def _read_nvml(self, nvml: Nvml) -> float:
-        value, self._nvml_since = nvml.mean(self._nvml_since), time.perf_counter()
+    def _read_nvml(self, nvml: Nvml, chunk: Chunk) -> float:
+        try:
+            value, self._nvml_since = nvml.mean(self._nvml_since), time.perf_counter()
+        except Unavailable:
+            if self._values or chunk.status is Status.RUNNING or not self._first_trace:
+                raise
+            value, self._source = self._first_trace.timeline().busy, "trace"
         return value
 
     def _read_window(self, chunk: Chunk) -> float | None:
@@ -112,6 +123,7 @@ class Meter:
         self._window, closing_at = None, time.perf_counter()
         window.close()
         if self.columns != [TRACE_COLUMN]:
+            self._first_trace = window.tracer
             return None
         try:
             return window.tracer.timeline().busy

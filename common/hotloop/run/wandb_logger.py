@@ -68,6 +68,11 @@ class Wandb(Console):
         )
         self._later(self._send, step, {**row, **speed})
 
+    def preempted(self) -> None:
+        """A sweep hands a run out again only if it is marked so, and then exits with an error."""
+        if os.environ.get("WANDB_SWEEP_ID"):
+            self._later(lambda: self._run.mark_preempting())
+
     def finish(self, record: Mapping[str, Any]) -> None:
         super().finish(record)
         self._exit_code = int(record["stopped"] not in ("steps", "converged") or _failed(record))

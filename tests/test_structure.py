@@ -15,7 +15,7 @@ MAY_IMPORT = {
     **dict.fromkeys(SHARED, SHARED),
     **{part: {"loop", *SHARED} for part in ("measure", "vision", "mbar", "flows")},
     "run": {"loop", "measure", *SHARED},
-    "compare": {"loop", "measure", "run", *SHARED},
+    **{tool: {"loop", "measure", "run", *SHARED} for tool in ("compare", "plan")},
     "copying": {"files"},
     "cli": {"files"},
 }

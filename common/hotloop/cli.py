@@ -10,6 +10,7 @@ from hotloop.files import shipped, shipped_recipes
 _TOOLS = {
     "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
     "copy": ("hotloop.copying.command", "RECIPE DEST"),
+    "plan": ("hotloop.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
     "predict": ("hotloop.vision.predict", "RUN_FOLDER IMAGES... [--top K]"),
     "rank": ("hotloop.run.ranking", "SWEEP_FOLDER"),
 }

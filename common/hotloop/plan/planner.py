@@ -1,0 +1,28 @@
+"""The part of `plan` that runs inside the recipe's process."""
+
+from hotloop.loop.schedule import Schedule
+from hotloop.loop.settings import Mode
+from hotloop.measure.gpu.cards import Card
+from hotloop.measure.gpu.compiler import Compiler
+from hotloop.measure.gpu.plan import Row, plan_driver, plan_loop
+from hotloop.run.together import stacked_program
+from hotloop.run.workload import Workload
+
+
+class Planner:
+    def __init__(self, card: Card, work: Workload) -> None:
+        self._compiler, self._work = Compiler(card), work.loaded(work.chunk_length)
+
+    def every(self) -> int:
+        return self._work.chunk_length
+
+    def row(self, mode: Mode) -> Row | None:
+        """None for a mode that cannot run this work."""
+        work, every = self._work, self.every()
+        loop = work.loop(work.settings_for(mode))
+        if not work.group:
+            return plan_loop(self._compiler, loop, work.state, work.data, work.key, every)
+        if not loop.settings.scans:
+            return None
+        driver, state, job = stacked_program(loop, work.group, Schedule(every, every, 0))
+        return plan_driver(self._compiler, driver, loop.settings, state, job)

@@ -1,0 +1,6 @@
+"""python scripts/plan.py RECIPE [key=value ...] --gpu h100 --out DIR: see docs/gpu.md."""
+
+from hotloop.plan.command import main
+
+if __name__ == "__main__":
+    main()

@@ -26,10 +26,10 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.loop import LoopError
-from hotloop.run import cluster
+from hotloop.run import cluster, device
 from hotloop.run.arguments import key_of, mended, quoted_if_needed, with_unknown_keys_added
+from hotloop.run.auto.choice import with_winner, without_auto
 from hotloop.run.config import Config, parse_config
-from hotloop.run.device import restoring_jax_config, set_compilation_cache, warn_if_gpu_is_unused
 from hotloop.run.help import shows_help
 from hotloop.run.job import (
     CONFIG_FILE,
@@ -39,6 +39,7 @@ from hotloop.run.job import (
     claimed,
     current_job,
     require_unused,
+    taken_over,
 )
 from hotloop.run.resume import continued_config, stored_folder
 
@@ -65,6 +66,7 @@ def recipe(
         def run_command() -> None:
             logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
             with _ending_on_ctrl_c(), _sparing_the_collector():
+                device.note_visible_gpus()
                 Plugins.instance().register(SharedConfigs)
                 configs = (file.parent / config_path).resolve()
                 with _ending_on_bad_input():
@@ -88,7 +90,7 @@ class SharedConfigs(SearchPathPlugin):
 def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
     """What a sweeper gets from a job."""
     settings = HydraConfig.get()
-    with _ending_on_bad_input(), restoring_jax_config():
+    with _ending_on_bad_input(), device.restoring_jax_config():
         try:
             objective = _run(schema, main, composed)
         except RunFailed as failure:
@@ -104,14 +106,16 @@ def _outcome(schema: type[Config], main: Callable[[Config], Any], composed: Dict
 def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConfig) -> Any:
     settings = HydraConfig.get()
     folder, values, resumed = Path(settings.runtime.output_dir), _resolved(composed), False
-    name, overrides = Path(inspect.getfile(main)).stem, list(settings.overrides.task)
-    named = list(map(key_of, overrides))
+    file, overrides = Path(inspect.getfile(main)).absolute(), list(settings.overrides.task)
+    name, named = file.stem, list(map(key_of, overrides))
     if schema.resumable:
         folder, values, resumed = _destination(name, folder, values, named)
     else:  # a plain recipe may use a training recipe's config, as long as it asks for none of these
         asked = {*schema.model_fields, *(key.split(".")[0] for key in named)}
         values = {k: v for k, v in values.items() if k in asked or k not in _OF_TRAINING}
+    values, race_s = without_auto(values, folder if resumed else None)
     config = parse_config(schema, values)
+    device.restore_visible_gpus()
     with (
         cluster.joined(getattr(config, "cluster", None) if schema.resumable else None),
         ExitStack() as cleanup,
@@ -120,8 +124,11 @@ def _run(schema: type[Config], main: Callable[[Config], Any], composed: DictConf
             cleanup.enter_context(claimed(folder))
             if not resumed:
                 require_unused(folder)
-        set_compilation_cache(config.compilation_cache)
-        warn_if_gpu_is_unused()
+        device.set_compilation_cache(config.compilation_cache and device.can_use_cache())
+        device.warn_if_gpu_is_unused()
+        if race_s and not taken_over.get():
+            values = with_winner(file, values, config, race_s)
+            config = parse_config(schema, values)
         choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}
         current_job.set(Job(name, folder, values, config, overrides, choices, cleanup, resumed))
         try:

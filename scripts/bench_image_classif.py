@@ -21,7 +21,7 @@ from hotloop.measure import race
 from image_peers import torch_eager, torch_graph, usual_flax
 
 DEBIAN_FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
-RIVALS = ["manual", "usual", "jit", "bare", "whole", "PyTorch"]  # the first words of their names
+RIVALS = ["manual", "usual", "jit", "graph", "bare", "whole", "PyTorch"]  # their names' first words
 
 
 class Case(NamedTuple):
@@ -81,6 +81,8 @@ def race_case(name: str, args: argparse.Namespace) -> None:
         "bare lax.scan": lambda: bare_scan(state, data, key),
         "whole": engine("whole", case.steps, whole=True),
     }
+    if jax.default_backend() == "gpu":  # elsewhere it is the scan
+        rivals["graph"] = engine("graph", case.steps, mode="graph")
     if "PyTorch" in args.against and importlib.util.find_spec("torch"):
         if jax.default_backend() == "gpu":
             rivals["PyTorch eager"] = torch_eager(*peer, threads=1)

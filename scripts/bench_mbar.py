@@ -4,6 +4,7 @@ Run it on a quiet machine. It needs the `bench` extra.
 """
 
 import argparse
+import importlib.util
 import statistics
 import tempfile
 import time
@@ -172,9 +173,29 @@ def memory() -> None:
 
 
 def write_large(path: Path) -> None:
-    centres = np.arange(100)[:, None] / 2
-    x = np.random.default_rng(0).normal(centres, 1, (100, 10_000)).ravel()
-    np.savez(path, u_kn=(x - centres) ** 2 / 2, N_k=np.full(100, 10_000))
+    u_kn, N_k = oscillators(100, 10_000)
+    np.savez(path, u_kn=u_kn, N_k=N_k)
+
+
+def oscillators(states: int, each: int) -> tuple[Any, Any]:
+    centres = np.arange(states)[:, None] / 2
+    x = np.random.default_rng(0).normal(centres, 1, (states, each)).ravel()
+    return (x - centres) ** 2 / 2, np.full(states, each)
+
+
+def against_fastmbar(rounds: int) -> None:
+    """From NumPy's arrays to f and its errors, on the same device. It needs no data set."""
+    if not importlib.util.find_spec("FastMBAR"):
+        print("\nThe race against FastMBAR is skipped: pip install FastMBAR")
+        return
+    rows, gpu = [], jax.default_backend() == "gpu"
+    for states, each in [(12, 1000), (50, 2000), *[(100, 10_000)] * gpu]:
+        data = oscillators(states, each)
+        right = abs(fastmbar(*data)[0] - ours(*data)[0]).max() < RIGHT_WITHIN
+        s = median_times({"ours": partial(ours, *data), "fast": partial(fastmbar, *data)}, rounds)
+        ratio = s["fast"] / s["ours"] if right else None
+        rows.append([f"{states} x {states * each:,}", 1e3 * s["ours"], 1e3 * s["fast"], ratio])
+    show("Warm solve of oscillators", rows, ["K x N", "ours ms", "FastMBAR ms", "x FastMBAR"])
 
 
 def main() -> None:
@@ -184,6 +205,7 @@ def main() -> None:
         "cold": lambda args: cold(args.rounds),
         "loop": lambda args: method_and_loop(args.rounds),
         "warm": lambda args: warm_and_bootstrap(args.rounds),
+        "fastmbar": lambda args: against_fastmbar(args.rounds),
     }
     run_parts(__doc__, parts, 7)
 

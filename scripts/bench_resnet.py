@@ -6,6 +6,7 @@ Run it on a quiet machine. PyTorch takes part if it is installed. On a GPU, all 
 import argparse
 import importlib.util
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,8 @@ from hotloop.vision.data import Data, Examples
 from hotloop.vision.pretrained import starting_point
 from hotloop.vision.resnet import _UNROLLED_DEPTH
 from resnet_peers import pytorch, usual_flax
+
+RIVALS = ["unroll", "jit", "graph", "usual", "PyTorch", "torch.compile"]
 
 
 def setting() -> tuple[str, int, int, Examples]:
@@ -44,16 +47,19 @@ def step_times(args: argparse.Namespace) -> None:
     precision, batch_size, steps, train = setting()
     peer = args.depth, precision, train, batch_size, steps
     other = f"model.unroll={args.depth > _UNROLLED_DEPTH}".lower()  # what `auto` does not choose
-    rivals: dict[str, Callable[[], Any]] = {
-        "scan": ours(args.depth),
-        f"scan, {other}": ours(args.depth, other),
-        "jit": ours(args.depth, "loop=jit"),
-        "usual Flax way": usual_flax(*peer),
+    gpu, torch = jax.default_backend() == "gpu", importlib.util.find_spec("torch")
+    entries = {  # a label, whether it can run here, and what makes it
+        "unroll": (f"scan, {other}", True, partial(ours, args.depth, other)),
+        "jit": ("jit", True, partial(ours, args.depth, "loop=jit")),
+        "graph": ("graph", gpu, partial(ours, args.depth, "loop=graph")),
+        "usual": ("usual Flax way", True, partial(usual_flax, *peer)),
+        "PyTorch": ("PyTorch eager", torch, partial(pytorch, *peer, compiled=False)),
+        "torch.compile": ("torch.compile", torch and gpu, partial(pytorch, *peer, compiled=True)),
     }
-    if importlib.util.find_spec("torch"):
-        rivals["PyTorch eager"] = pytorch(*peer, compiled=False)
-        if jax.default_backend() == "gpu":
-            rivals["torch.compile"] = pytorch(*peer, compiled=True)
+    rivals: dict[str, Callable[[], Any]] = {"scan": ours(args.depth)}
+    for label, runs_here, make in map(entries.__getitem__, args.against):
+        if runs_here:
+            rivals[label] = make()
     title = f"ResNet-{args.depth} in {precision}, batch {batch_size}, turns of {steps} steps"
     show_race(title, rivals, args.rounds, steps)
 
@@ -73,6 +79,7 @@ def _compile_s(depth: int, unroll: str) -> float:
 def main() -> None:
     def options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--depth", type=int, choices=[8, 20, 56, 110], default=20)
+        parser.add_argument("--against", nargs="+", choices=RIVALS, default=RIVALS)
 
     run_parts(__doc__, {"step": step_times, "compile": compile_times}, 7, options)
 

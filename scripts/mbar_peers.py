@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import jax
 import numpy as np
 
 from hotloop.files import atomic_write, cache_dir
@@ -70,9 +71,10 @@ def pymbar_with(protocol: str, *, jax: bool) -> Peer:
 
 
 def fastmbar(u_kn: Any, N_k: Any) -> Any:
+    """On the same device as ours."""
     from FastMBAR import FastMBAR
 
-    found = FastMBAR(u_kn, N_k, cuda=False, method="Newton")
+    found = FastMBAR(u_kn, N_k, cuda=jax.default_backend() == "gpu", method="Newton")
     return found.F - found.F[0], found.DeltaF_std[0]
 
 

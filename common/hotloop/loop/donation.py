@@ -20,7 +20,8 @@ def with_own_buffers(state: PyTree, others: PyTree) -> PyTree:
 
 
 def is_given_up(state: PyTree) -> bool:
-    return any(isinstance(x, jax.Array) and x.is_deleted() for x in jax.tree.leaves(state))
+    values = (x for x in jax.tree.leaves(state) if not isinstance(x, jax.core.Tracer))
+    return any(isinstance(x, jax.Array) and x.is_deleted() for x in values)
 
 
 def _address(x: jax.Array) -> int:

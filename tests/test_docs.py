@@ -1,8 +1,10 @@
 """The docs' code runs, and does what they say."""
 
 import re
+import subprocess
 
 import numpy as np
+import pytest
 
 from chains import random_flow
 from hotloop.flows import storage
@@ -72,3 +74,11 @@ def test_every_link_leads_somewhere():
                 titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 anchors = [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
                 assert anchor in anchors, (page, path, anchor)
+
+
+@pytest.mark.parametrize(("status", "requeued"), [(143, True), (0, False), (1, False)])
+def test_the_slurm_script_requeues_only_a_run_that_was_told_to_stop(status, requeued):
+    script = re.search(r"#!/bin/bash.*?(?=```)", (ROOT / "docs/scaling.md").read_text(), re.S)[0]
+    stand_ins = f'srun() {{ return {status}; }}; scontrol() {{ echo "$@"; }}; SLURM_JOB_ID=7\n'
+    done = subprocess.run(["bash", "-c", stand_ins + script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (status, "requeue 7\n" * requeued)

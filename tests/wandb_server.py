@@ -25,6 +25,7 @@ class LoggedRun:
     summary: dict = field(default_factory=dict)
     files: list = field(default_factory=list)
     exit_code: int | None = None
+    preempting: bool = False
 
     def column(self, name):
         return {row["_step"]: row[name] for row in self.history if name in row}
@@ -57,6 +58,7 @@ class Server(ThreadingHTTPServer):
             run.history[lines["offset"] :] = map(json.loads, lines["content"])
         if lines := files.get("wandb-summary.json"):
             run.summary = json.loads(lines["content"][-1])
+        run.preempting |= bool(message.get("preempting"))
         if message.get("complete"):
             run.exit_code = message.get("exitcode", 0)
         return {"exitcode": None, "limits": {}}

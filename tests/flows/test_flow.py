@@ -17,6 +17,7 @@ from hotloop.flows import load, storage
 from hotloop.flows.maf import MAF
 from hotloop.flows.priors import Prior
 from hotloop.flows.unbounding import Unbounding
+from hotloop.measure.gpu.compiler import gpu_branches
 from support import ROOT, assert_close
 
 BOX, HALF, OPEN = [0, 1], [0, None], None
@@ -181,3 +182,14 @@ def test_a_damaged_or_newer_flow_is_refused(tmp_path, change, message):
     np.savez(tmp_path / "flow.npz", **{**np.load(ROOT / "tests/fixtures/flow_1.npz"), **change})
     with pytest.raises(ValueError, match=message):
         load(tmp_path)
+
+
+@both_kinds
+def test_a_gpus_unrolled_layers_give_the_same_gradient(bins):
+    maf, generator = MAF(3, 3, 8, bins), np.random.default_rng(0)
+    params, x = generator.normal(0, 0.1, maf.shape), generator.normal(size=(3, 7))
+    gradient = jax.jit(jax.grad(lambda params, x: maf.log_prob(params, x).mean()))
+    with gpu_branches():
+        unrolled = gradient(params, x)
+        assert "scan" not in str(gradient.trace(params, x).jaxpr)
+    assert_close(unrolled, gradient(params, x), 1e-4)

@@ -10,7 +10,9 @@ from hotloop.mbar import bootstrap, solve
 from hotloop.mbar.cross_checks import convergence, neighbour_bar
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import Problem
+from hotloop.mbar.samples import _gpu_shape
 from hotloop.mbar.timeseries import inefficiency
+from hotloop.measure.gpu.compiler import gpu_branches
 from oscillators import REFERENCE_DATA, autoregressive, needs_reference_data, wells
 
 pytestmark = pytest.mark.filterwarnings("ignore::hotloop.mbar.OverlapWarning")
@@ -182,3 +184,21 @@ def test_a_gpus_blocks_give_the_same_answer(ours, monkeypatch):
 def test_bad_arguments_are_named(ours, call, message):
     with pytest.raises(ValueError, match=message):
         call(ours)
+
+
+@given(states=st.integers(1, 2000), samples=st.integers(1, 10**8))
+def test_on_a_gpu_the_padding_at_most_doubles_the_work(states, samples):
+    padded_states, width, blocks, room = _gpu_shape(states, samples)
+    assert states * samples <= padded_states * width * blocks
+    assert padded_states * width * room <= 2 * states * samples
+
+
+@pytest.mark.parametrize("block", [2**25, 2**10], ids=["one block", "several"])
+def test_a_gpus_layout_gives_the_same_answers(ours, monkeypatch, block):
+    monkeypatch.setattr("hotloop.mbar.samples.GPU_BLOCK", block)
+    with gpu_branches():
+        estimate = solve(U, N)
+        replicates = estimate.bootstrap(3)
+    assert_same(estimate.f, ours.f)
+    assert_same(estimate.df, ours.df)
+    assert_same(replicates, ours.bootstrap(3))

@@ -283,3 +283,15 @@ def test_a_run_of_format_1_is_ranked_and_extended(command, resume, tmp_path):
 def test_a_result_that_names_no_objective_is_ranked(tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/run_1_without_objective", tmp_path / "stored")
     assert f"{read_result(folder)['result']['valid_loss']:.4g}" in rank(folder)
+
+
+@pytest.mark.parametrize("more", ["loop=scan", "loop=jit", "sweep.seeds=[0]"])
+def test_a_run_that_donates_keeps_the_same_checkpoints_and_best_model(command, more):
+    work = "every=20", "steps=200", "lr=0.1", "schedule=constant", "checkpoint.seconds=0", more
+    kept, donated = (
+        command(*work, f"loop.donate={donate}") / ("0" if "sweep" in more else "")
+        for donate in (False, True)
+    )
+    assert_same_run(donated, kept)
+    best = (files_in(folder)["best/model.safetensors"] for folder in (kept, donated))
+    assert next(best) == next(best) != files_in(kept)["model.safetensors"]

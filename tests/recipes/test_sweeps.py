@@ -213,3 +213,25 @@ recipe(Config, config_path={str(ROOT / "conf")!r}, config_name="image_classif")(
     command(recipe=recipe)
     with pytest.raises(SystemExit, match="sweep is not a setting"):
         command("sweep.seeds=2", recipe=recipe)
+
+
+@pytest.mark.parametrize(("visible", "seen"), [(None, "0"), ("3,2", "3"), ("", "")])
+def test_a_local_job_sees_the_users_first_gpu_and_leaves_room_on_it(
+    tmp_path, monkeypatch, visible, seen
+):
+    recipe = tmp_path / "look.py"
+    recipe.write_text(f"""
+import os, pathlib
+from hotloop.run import RunConfig, recipe
+
+def main(cfg):
+    names = "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_PREALLOCATE"
+    pathlib.Path({str(tmp_path / "seen")!r}).write_text(" ".join(map(os.getenv, names)))
+
+recipe(RunConfig, config_path={str(ROOT / "conf")!r}, config_name="run")(main)()
+""")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    env = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
+    work = "launcher=local", f"hydra.sweep.dir={tmp_path}", "steps=1", "every=1"
+    completed(tmp_path, *work, recipe=recipe, env=env)
+    assert (tmp_path / "seen").read_text() == f"{seen} false"

@@ -11,6 +11,7 @@ import pytest
 import wandb
 import yaml
 
+from hotloop.run import Run
 from processes import PATIENCE_S, PIPES, completed, free_port, started, wait_for
 from support import ROOT, read_metrics, read_result, recipe_file
 from wandb_server import read_offline, serving
@@ -177,3 +178,15 @@ def test_the_agents_python_values_reach_the_config(server, tmp_path):
 def test_an_agent_refuses_a_sweep_in_one_program(tmp_path):
     errors = completed(tmp_path, "sweep.seeds=2", status=1, env={"WANDB_SWEEP_ID": "sweep"})
     assert "a W&B agent expects one run" in errors
+
+
+@pytest.mark.parametrize("in_a_sweep", [True, False])
+def test_a_pre_empted_run_of_a_sweep_asks_to_come_back(command, server, monkeypatch, in_a_sweep):
+    log = Run.log
+    monkeypatch.setattr(Run, "log", lambda *a: (log(*a), signal.raise_signal(signal.SIGTERM)))
+    if in_a_sweep:
+        monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    with pytest.raises(SystemExit, match="143"):
+        command(*SHORT, "utilization=false")
+    (run,) = server.runs.values()
+    assert run.exit_code and run.preempting == in_a_sweep

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from hotloop.files import atomic_write
 from hotloop.run.arguments import from_wandb_agent
-from hotloop.run.device import warn_if_gpu_is_unused
+from hotloop.run.device import can_use_cache, warn_if_gpu_is_unused
 from hotloop.run.launch import quoted_if_needed
 
 
@@ -73,3 +73,12 @@ plain = st.none() | st.booleans() | st.integers() | st.text("ab ,='é", min_size
 def test_a_list_from_a_wandb_agent_reaches_the_config_as_it_was(value):
     (override,) = OverridesParser.create().parse_overrides(list(from_wandb_agent(f"a={value}")))
     assert override.value() == value
+
+
+@pytest.mark.parametrize(
+    ("backend", "processes", "cached"), [("gpu", 1, True), ("cpu", 2, True), ("gpu", 2, False)]
+)
+def test_only_a_cluster_of_gpus_goes_without_the_cache(monkeypatch, backend, processes, cached):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+    monkeypatch.setattr(jax, "process_count", lambda: processes)
+    assert can_use_cache() == cached

@@ -105,20 +105,22 @@ class Contestant:
             return monitor.mean(since=began[-1] + nvml.LAG_S)
 
     def peak_bytes(self) -> int:
-        """Of the device's allocator, or of the whole process if the device is the CPU."""
-        if statistics := jax.local_devices()[0].memory_stats():
-            return statistics["peak_bytes_in_use"]
-        if sys.platform == "linux":  # where ru_maxrss starts from the parent's peak
-            return (
-                int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
-            )
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return peak_bytes()
 
     def state_after(self, steps: int) -> list[NDArray[Any]]:
         work = self._work.steps_only()
         with jax.default_matmul_precision("highest"):  # a GPU's default, TF32, has three digits
             state = _last(_loop_for(self._mode, work), work, steps, steps).state
         return [as_numbers(leaf) for leaf in jax.tree.leaves(state)]
+
+
+def peak_bytes() -> int:
+    """Of the device's allocator, or of the whole process if the device is the CPU."""
+    if statistics := jax.local_devices()[0].memory_stats():
+        return statistics["peak_bytes_in_use"]
+    if sys.platform == "linux":  # where ru_maxrss starts from the parent's peak
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) << 10
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 def _loop_for(mode: str, work: Workload) -> Loop | HostFedLoop:

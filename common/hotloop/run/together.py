@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
@@ -59,7 +60,10 @@ def stacked_program(
     program = replace(loop._program, room_ahead=loop._program.room_ahead // len(starts))
     members = cast(Program, _Members(program, group.vmap, shared, mesh))
     job = Job(data, placed(_stacked(keys), P(MEMBERS)), schedule)
-    return ScanDriver(members, loop.settings), (state, running), job
+    return _driver(members, loop.settings), (state, running), job
+
+
+_driver = lru_cache(maxsize=2)(ScanDriver)  # loop=auto runs the same sweep many times
 
 
 def run_together(

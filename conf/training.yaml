@@ -1,4 +1,5 @@
-# What the recipes that train a model share.
+# What the recipes that train a model share. It repeats resumable.yaml, as a project that uses
+# this file may have its own of that name, which Hydra would find first.
 defaults:
   - _self_
   - cluster: null

@@ -4,27 +4,23 @@ python recipes/flow.py loop=scan
 python recipes/flow.py input=CHAIN 'params=[a,b,c]' burn_in=0.3
 """
 
-from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
 import jax
 import optax
 
-from hotloop.flows import plots, readers, report, storage
-from hotloop.flows.ensemble import BatchSize, Data, Ensemble, Rows, Size
-from hotloop.flows.maf import MAF, Params
-from hotloop.flows.statistics import analyse
+from hotloop.flows import readers, storage
+from hotloop.flows.ensemble import BatchSize, Data, Rows, Size
+from hotloop.flows.fitting import Fitting
+from hotloop.flows.maf import MAF
 from hotloop.flows.stopping import Best
 from hotloop.inputs import Count
+from hotloop.launch import Rates, TrainingConfig, recipe
 from hotloop.loop import Loop
-from hotloop.run import Rates, Runs, Start, TrainingConfig, TrainingRun, recipe
-
-Metrics = dict[str, jax.Array]
+from hotloop.run import Recorder, Start, Task
 
 
 class Config(TrainingConfig, readers.Selection):
-    """The keys of conf/flow.yaml, checked before anything runs."""
-
     input: str | None
     ensemble: Size
     layers: storage.Layers
@@ -34,88 +30,68 @@ class Config(TrainingConfig, readers.Selection):
     batch_size: BatchSize
     objective: Literal["valid_nll"] = "valid_nll"
 
+    stopping_rules, data_keys = ("patience",), ("input",)  # a resume may change these
+    data_parallel = False
+
 
 class State(NamedTuple):
-    """All but the rates have an axis of members: each cluster's, for each place in the ensemble."""
-
-    params: Params
+    params: Any  # with an axis of members: each cluster's, for each place in the ensemble
     opt_state: Any
-    smoothed: Params  # a running mean: as good as a decayed learning rate, wherever training stops
+    smoothed: Any  # a running mean: as good as a decayed learning rate, wherever training stops
     best: Best
     rates: Rates
 
 
-class Training:
-    def __init__(self, cfg: Config, dimensions: int) -> None:
-        self.cfg, self.maf = cfg, MAF.sized_for(dimensions, cfg.layers, cfg.width, cfg.bins)
-        self.init_optimizer = jax.jit(self.optimizer(cfg.rates).init)
-        self.loop = Loop(
-            self.step,
-            lambda data, key, n: jax.tree.map(itemgetter(n % len(data.batches.z)), data.batches),
-            report=self.validate,
-            review=self.keep_best,
-            until=lambda state, report: (state.best.waited >= cfg.patience).all(),
-            **dict(cfg.loop),
-        )
+def build(cfg: Config) -> Task:
+    chain_for = readers.reader(cfg.input, cfg)
+    maf = MAF.sized_for(len(chain_for(cfg.seed).names), cfg.layers, cfg.width, cfg.bins)
+    fitting = Fitting(maf, chain_for, cfg.clusters, cfg.ensemble, cfg.batch_size)
 
-    def optimizer(self, rates: Rates) -> Any:
-        """Both parts act on each number alone, so members cannot affect each other."""
+    def optimizer(rates: Rates) -> Any:  # acts on each number alone, so members stay apart
         adam = optax.adamw(rates.lr, b2=0.99, weight_decay=rates.weight_decay)
         return optax.chain(optax.clip(1.0), adam)
 
-    def init(self, ensemble: Ensemble, rates: Rates | None = None) -> State:
-        (params, nll), rates = ensemble.init(self.maf), rates or self.cfg.rates
-        opt_state = self.init_optimizer(params)
-        return State(params, opt_state, params, Best.starting_at(params, nll), rates)
+    def loss_fn(params: Any, rows: Rows) -> tuple[jax.Array, jax.Array]:
+        nll = rows.offset - (jax.vmap(maf.log_prob)(params, rows.z) * rows.weights).sum(1)
+        return nll.sum(), nll
 
-    def nll(self, params: Params, rows: Rows) -> jax.Array:
-        """Of each member."""
-        return rows.offset - (jax.vmap(self.maf.log_prob)(params, rows.z) * rows.weights).sum(1)
-
-    def step(self, state: State, batch: Rows, key: jax.Array) -> tuple[State, Metrics]:
-        def loss_fn(params: Params) -> tuple[jax.Array, jax.Array]:
-            nll = self.nll(params, batch)
-            return nll.sum(), nll @ batch.share
-
+    def step(state: State, batch: Rows, key: jax.Array) -> tuple[State, dict[str, Any]]:
         params, opt_state, smoothed, best, rates = state
-        grads, nll = jax.grad(loss_fn, has_aux=True)(params)
-        updates, opt_state = self.optimizer(rates).update(grads, opt_state, params)
+        grads, nll = jax.grad(loss_fn, has_aux=True)(params, batch)
+        updates, opt_state = optimizer(rates).update(grads, opt_state, params)
         params = optax.apply_updates(params, updates)
         smoothed = optax.incremental_update(params, smoothed, 0.03)
-        return State(params, opt_state, smoothed, best, rates), {"nll": nll}
+        return State(params, opt_state, smoothed, best, rates), {"nll": nll @ batch.share}
 
-    def validate(self, state: State, data: Data) -> Metrics:
-        each = self.nll(state.smoothed, data.valid)
-        return {"valid_nll": each @ data.valid.share, "each": each}
+    def validate(state: State, data: Data) -> dict[str, Any]:
+        _, nll = loss_fn(state.smoothed, data.valid)
+        return {"valid_nll": nll @ data.valid.share, "each": nll}
 
-    def keep_best(self, state: State, report: Metrics) -> State:
+    def review(state: State, report: dict[str, Any]) -> State:
         return state._replace(best=state.best.updated(state.smoothed, report["each"]))
 
+    def until(state: State, report: dict[str, Any]) -> jax.Array:
+        return (state.best.waited >= cfg.patience).all()
 
-@recipe(Config, config_path="../conf", config_name="flow")
-def main(cfg: Config) -> float | None:
-    runs = Runs(cfg, data_parallel=False)  # one, or the members of a sweep
-    chain_for = readers.reader(cfg.input, cfg)
-    training = Training(cfg, len(chain_for(cfg.seed).names))
-    shape = cfg.clusters, cfg.ensemble, cfg.batch_size
-    ensembles = {run: Ensemble(chain_for(run.cfg.seed), *shape, run.cfg.seed) for run in runs}
+    def start(cfg: Config) -> Start:
+        params, best, data = fitting.start(cfg.seed)
+        state = State(params, init_optimizer(params), params, best, cfg.rates)
+        return Start(state, data, jax.random.key(cfg.seed))
 
-    def start(run: TrainingRun) -> Start:
-        state = training.init(ensembles[run], run.cfg.rates)
-        return Start(state, ensembles[run].data, jax.random.key(run.cfg.seed))
+    init_optimizer = jax.jit(optimizer(cfg.rates).init)
+    loop = Loop(step, Data.batch, report=validate, review=review, until=until, **dict(cfg.loop))
+    return Task(loop, start, fitting.finish)
 
-    for run, chunk in runs.chunks(training.loop, start):
-        run.log(chunk)
 
-    for run in runs:
-        ensemble = ensembles[run]
-        flow = ensemble.flow(training.maf, run.last.state.best.params)
-        storage.save(flow, run.folder / storage.FILE_NAME)
-        statistics = analyse(ensemble, flow, run.cfg.seed)
-        run.show(report.summary(ensemble, statistics))
-        corner = plots.corner(ensemble.chain, statistics.samples)
-        run.finish(report.result(ensemble, statistics), corner=corner)
-    return runs.objective()
+@recipe(Config, build, config_path="../conf", config_name="flow")
+def main(cfg: Config, task: Task, run: Recorder) -> None:
+    state, data, key = task.start(cfg)
+    state, step = run.restore(state, data)
+    with run.watching(task.loop):
+        for chunk in task.loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
+            run.log(chunk)
+            run.save_if_due()
+    task.finish(run)
 
 
 if __name__ == "__main__":

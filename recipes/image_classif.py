@@ -10,20 +10,15 @@ import jax
 import optax
 
 from hotloop.inputs import Accuracy
+from hotloop.launch import Factory, Rates, TrainingConfig, recipe
 from hotloop.loop import Loop
-from hotloop.run import Factory, Rates, Runs, Start, TrainingConfig, TrainingRun, recipe
-from hotloop.vision import saved
-from hotloop.vision.data import Data, Dataset, Examples, sample_batch
+from hotloop.run import Recorder, Start, Task
+from hotloop.vision.classification import Classification
+from hotloop.vision.data import Dataset, Examples
 from hotloop.vision.models import require_fit
-from hotloop.vision.results import final_scores
-from hotloop.vision.scores import reached, validation
-
-Metrics = dict[str, jax.Array]
 
 
 class Config(TrainingConfig):
-    """The keys of conf/image_classif.yaml, checked before anything runs."""
-
     data: Factory[Dataset]
     model: Factory[Any]
     optimizer: Factory[Any]
@@ -31,39 +26,32 @@ class Config(TrainingConfig):
     target_accuracy: Accuracy | None
     objective: Literal["valid_loss", "valid_accuracy"] = "valid_loss"
 
+    stopping_rules, data_keys = ("target_accuracy",), ("data.path",)  # a resume may change these
+    may_change = "data.stream", "data.download"
+
 
 class State(NamedTuple):
     params: Any
     opt_state: Any
     rates: Rates  # arrays, not constants: one program then serves a whole sweep
 
+    @property
+    def variables(self) -> Any:
+        return self.params
 
-class Training:
-    """Pure functions of arrays. None of them knows which loop will run it."""
 
-    def __init__(self, cfg: Config, classes: int) -> None:
-        self.cfg, self.model = cfg, cfg.model(classes)
-        self.loop = Loop(
-            self.step,
-            self.sample,
-            report=lambda state, data: validation(self.model.apply, state.params, data),
-            until=lambda state, report: reached(report, cfg.target_accuracy),
-            **dict(cfg.loop),
-        )
+def build(cfg: Config) -> Task:
+    dataset = cfg.data()
+    model = cfg.model(len(dataset.classes))
+    images = Classification(model, dataset, cfg.batch_size, cfg.target_accuracy, cfg.mesh)
+    require_fit(model, dataset.example)
 
-    def optimizer(self, rates: Rates) -> Any:
-        return optax.chain(self.cfg.optimizer(*rates), self.cfg.schedule(self.cfg.steps))
+    def optimizer(rates: Rates) -> Any:
+        return optax.chain(cfg.optimizer(*rates), cfg.schedule(cfg.steps))
 
-    def init(self, key: jax.Array, images: jax.Array, rates: Rates | None = None) -> State:
-        params, rates = self.model.init(key, images), rates or self.cfg.rates
-        return State(params, self.optimizer(rates).init(params), rates)
-
-    def sample(self, data: Data, key: jax.Array, step_number: jax.Array) -> Examples:
-        return sample_batch(data.train, key, step_number, self.cfg.batch_size)
-
-    def step(self, state: State, batch: Examples, key: jax.Array) -> tuple[State, Metrics]:
+    def step(state: State, batch: Examples, key: jax.Array) -> tuple[State, dict[str, Any]]:
         def loss_fn(params: Any) -> tuple[jax.Array, jax.Array]:
-            logits = self.model.apply(params, batch.images, key)
+            logits = model.apply(params, batch.images, key)
             losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
             return losses.mean(), (logits.argmax(-1) == batch.labels).mean()
 
@@ -71,32 +59,32 @@ class Training:
         (loss, accuracy), grads = jax.value_and_grad(loss_fn, has_aux=True)(params)
         # Polyak's step needs the loss, and a line search the function. The others ignore both.
         extras = {"value": loss, "grad": grads, "value_fn": lambda params: loss_fn(params)[0]}
-        updates, opt_state = self.optimizer(rates).update(grads, opt_state, params, **extras)
+        updates, opt_state = optimizer(rates).update(grads, opt_state, params, **extras)
         params = optax.apply_updates(params, updates)
         return State(params, opt_state, rates), {"loss": loss, "accuracy": accuracy}
 
+    @jax.jit
+    def init(key: jax.Array, example: jax.Array, rates: Rates) -> State:
+        params = model.init(key, example)
+        return State(params, optimizer(rates).init(params), rates)
 
-@recipe(Config, config_path="../conf", config_name="image_classif")
-def main(cfg: Config) -> float | None:
-    runs = Runs(cfg)  # one, or the members of a sweep
-    dataset = cfg.data()
-    data = dataset.for_training(cfg.batch_size, cfg.target_accuracy, runs.mesh)
-    training = Training(cfg, len(dataset.classes))
-    model, init = training.model, jax.jit(training.init)
-    require_fit(model, dataset.example)
+    def start(cfg: Config) -> Start:
+        init_key, key = jax.random.split(jax.random.key(cfg.seed))
+        return Start(init(init_key, dataset.example, cfg.rates), images.data, key)
 
-    def start(run: TrainingRun) -> Start:
-        init_key, loop_key = jax.random.split(jax.random.key(run.cfg.seed))
-        return Start(init(init_key, dataset.example, run.cfg.rates), data, loop_key)
+    loop = Loop(step, images.sample, report=images.validate, until=images.reached, **dict(cfg.loop))
+    return Task(loop, start, images.finish, source=dataset.train)
 
-    for run, chunk in runs.chunks(training.loop, start, source=dataset.train):
-        run.log(chunk)  # plain Python, while the device works on the next chunk
 
-    for run in runs:
-        run.store(lambda state, folder: saved.save(model, state.params, dataset, folder))
-        result, confusion = final_scores(model, run.last.state.params, dataset, runs.mesh)
-        run.finish(result | run.last.report, confusion=confusion)
-    return runs.objective()
+@recipe(Config, build, config_path="../conf", config_name="image_classif")
+def main(cfg: Config, task: Task, run: Recorder) -> None:
+    state, data, key = task.start(cfg)
+    state, step = run.restore(state, task.source)  # step 0, unless this is a resume
+    with run.watching(task.loop):
+        for chunk in task.loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
+            run.log(chunk)  # plain Python, while the device works on the next chunk
+            run.save_if_due()
+    task.finish(run)
 
 
 if __name__ == "__main__":

@@ -4,29 +4,25 @@ python recipes/mbar.py loop=scan
 python recipes/mbar.py input=PATH units=kcal/mol decorrelate=true bootstrap=200
 """
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import jax
 from pydantic import Field
 
-from hotloop.inputs import InputError, Positive
+from hotloop.inputs import Positive
+from hotloop.launch import RunConfig, recipe
 from hotloop.loop import Loop
-from hotloop.mbar import MBARError, readers, report
+from hotloop.mbar import MBARError, plots, readers, report
 from hotloop.mbar.analysis import analyse
 from hotloop.mbar.bootstrap import Replicates
-from hotloop.mbar.energies import Energies
-from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.plots import plot_all
-from hotloop.mbar.problem import KEY, Problem
+from hotloop.mbar.problem import KEY, Precision, Problem
 from hotloop.mbar.samples import Samples
 from hotloop.mbar.solvers import SOLVERS, Point, SolverName, unevaluated
 from hotloop.mbar.units import Unit, kt_in
-from hotloop.run import Run, RunConfig, RunFailed, recipe
+from hotloop.run import Recorder, RunFailed, Start, Task
 
 
 class Config(RunConfig):
-    """The keys of conf/mbar.yaml, checked before anything runs."""
-
     input: str | None
     temperature: Positive | None
     units: Unit
@@ -34,38 +30,13 @@ class Config(RunConfig):
     bootstrap: Replicates
     convergence: Annotated[int, Field(ge=0, le=100)]
     solver: SolverName
-    precision: str
+    precision: Precision
     tolerance: Annotated[float, Field(gt=0, lt=1)]
     umbrella: readers.Umbrella
     objective: Literal["iterations"] = "iterations"  # there is no validation set
 
 
-def solve(cfg: Config, energies: Energies, run: Run) -> tuple[Mixture, int]:
-    """No Python `while` or `if` reads the residual, so with loop.whole=true XLA runs the loop."""
-
-    def step(point: Point, samples: Samples, key: jax.Array) -> tuple[Point, dict[str, jax.Array]]:
-        point = SOLVERS[cfg.solver](point, samples)
-        return point, {"residual": point.residual}
-
-    def converged(point: Point, _: object) -> jax.Array:
-        return point.residual < cfg.tolerance
-
-    loop = Loop(step, until=converged, **dict(cfg.loop))
-    problem = Problem(energies)
-    start = unevaluated(problem.samples)
-    with jax.enable_x64(True), run.watching(loop):  # float64 here, and nowhere else
-        for chunk in loop.run(start, problem.samples, KEY, steps=cfg.steps, every=cfg.every):
-            run.log(chunk)
-    return problem.mixture(chunk.state, chunk.status, chunk.step, cfg.tolerance), chunk.step
-
-
-@recipe(Config, config_path="../conf", config_name="mbar")
-def main(cfg: Config) -> float | None:
-    if cfg.precision != "float64":
-        raise InputError(
-            "precision must be float64. Energies reach 1e5 kT, where float32 is good to 0.01 kT; "
-            "and its rounding would hide the weak links from which errors and overlap are judged."
-        )
+def build(cfg: Config) -> Task:
     if cfg.input is None:
         simulation = readers.oscillators(cfg.seed, cfg.temperature)
     else:
@@ -73,25 +44,49 @@ def main(cfg: Config) -> float | None:
     kt_in(cfg.units, simulation.temperature)  # fails now if the unit needs a temperature
     if cfg.decorrelate:
         simulation = simulation.decorrelated()
-    edges = cfg.umbrella.edges(simulation)
+    edges, problem = cfg.umbrella.edges(simulation), Problem(simulation.energies)
 
-    run = Run(cfg.logger())
-    try:
-        analysis = analyse(
-            simulation,
-            *solve(cfg, simulation.energies, run),
-            replicates=cfg.bootstrap,
-            seed=cfg.seed,
-            parts=cfg.convergence,
-            edges=edges,
-        )
-    except MBARError as error:
-        run.finish({"f": None, "df": None, "converged": False, "error": str(error)})
-        raise RunFailed(f"error: {error}") from error
+    def step(point: Point, samples: Samples, key: jax.Array) -> tuple[Point, dict[str, Any]]:
+        point = SOLVERS[cfg.solver](point, samples)
+        return point, {"residual": point.residual}
 
-    report.write_tables(analysis, cfg.units, run.folder)
-    run.show(report.summary(analysis, cfg.units))
-    return run.finish(analysis.result(), **plot_all(analysis, cfg.units))
+    def converged(point: Point, report: object) -> jax.Array:
+        """No Python `while` or `if` reads this, so with loop.whole=true XLA runs the loop."""
+        return point.residual < cfg.tolerance
+
+    def start(cfg: Config) -> Start:
+        samples = problem.packed()  # a copy of the energies, which lives only as long as the loop
+        return Start(unevaluated(samples), samples, KEY)
+
+    def finish(run: Recorder) -> None:
+        last = run.last
+        try:
+            analysis = analyse(
+                simulation,
+                problem.mixture(last.state, last.status, last.step, cfg.tolerance),
+                iterations=last.step,
+                replicates=cfg.bootstrap,
+                seed=cfg.seed,
+                parts=cfg.convergence,
+                edges=edges,
+            )
+        except MBARError as error:
+            run.finish({"f": None, "df": None, "converged": False, "error": str(error)})
+            raise RunFailed(f"error: {error}") from error
+        report.write_tables(analysis, cfg.units, run.folder)
+        run.show(report.summary(analysis, cfg.units))
+        run.finish(analysis.result(), **plots.plot_all(analysis, cfg.units))
+
+    loop = Loop(step, until=converged, **dict(cfg.loop))
+    return Task(loop, start, finish, scope=lambda: jax.enable_x64(True))
+
+
+@recipe(Config, build, config_path="../conf", config_name="mbar")
+def main(cfg: Config, task: Task, run: Recorder) -> None:
+    with task.scope(), run.watching(task.loop):  # float64 here, and nowhere else
+        for chunk in task.loop.run(*task.start(cfg), steps=cfg.steps, every=cfg.every):
+            run.log(chunk)
+    task.finish(run)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 SCRIPTS = {
     path.stem.removeprefix("bench_"): path
-    for path in sorted(Path(__file__).parent.glob("bench_*.py"))
+    for path in sorted(Path(__file__).resolve().parents[1].glob("benchmarks/bench_*.py"))
 }
 
 if __name__ == "__main__":

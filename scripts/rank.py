@@ -1,6 +1,6 @@
 """Rank a sweep's runs: python scripts/rank.py SWEEP_FOLDER"""
 
-from hotloop.run.ranking import main
+from hotloop.sweep.ranking import main
 
 if __name__ == "__main__":
     main()

@@ -8,7 +8,7 @@ metric:
   goal: maximize
 parameters:
   loop:
-    values: [manual, jit, scan]
+    values: [manual, jit, scan, graph]
 command:
   - hotloop
   - ${program}

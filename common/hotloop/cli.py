@@ -9,10 +9,10 @@ from hotloop.files import shipped, shipped_recipes
 # Imported only when called, as each takes seconds, which --help should not.
 _TOOLS = {
     "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
-    "copy": ("hotloop.copying.command", "RECIPE DEST"),
+    "copy": ("hotloop.copying.command", "RECIPE DEST [--thin]"),
     "plan": ("hotloop.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
     "predict": ("hotloop.vision.predict", "RUN_FOLDER IMAGES... [--top K]"),
-    "rank": ("hotloop.run.ranking", "SWEEP_FOLDER"),
+    "rank": ("hotloop.sweep.ranking", "SWEEP_FOLDER"),
 }
 
 

@@ -1,6 +1,5 @@
 """Text, tables and .npz archives, however they were saved."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -31,8 +30,7 @@ def open_text(path: Path) -> TextIO:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path.name} is over the limit of {MAX_TEXT_BYTES // 2**30} GiB")
     with path.open("rb") as file:
-        wide = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    return path.open(encoding="utf-16" if wide else "utf-8-sig", errors="replace")
+        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
 
 
 def first_lines(file: TextIO) -> Iterator[str]:
@@ -132,8 +130,9 @@ class Archive:
 
     def read(self, name: str, *, text: bool = False) -> NDArray[Any]:
         shape, dtype = self.header(name)
-        if dtype.kind not in "biuf" + "SU" * text:
-            raise InputError(f"{name} must hold real numbers{' or text' * text}, not {dtype}")
+        kinds, words = ("biufSU", "real numbers or text") if text else ("biuf", "real numbers")
+        if dtype.kind not in kinds:
+            raise InputError(f"{name} must hold {words}, not {dtype}")
         if math.prod(shape) * max(dtype.itemsize // 8, 1) > self._limit:
             raise InputError(f"{name} has shape {shape}; the limit is {self._limit:,} numbers")
         with self._file.open(f"{name}.npy") as file:

@@ -11,15 +11,21 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
-from numpy.typing import NDArray
+
+from hotloop.loop.keys import to_numpy, wrap_keys_like
 
 BATCH = "batch"
 
 
-def mesh_of(devices: Sequence[Any], axis: str = BATCH) -> Mesh | None:
-    if len(devices) == 1:
+def mesh_of(devices: Sequence[Any]) -> Mesh | None:
+    if len(devices) < 2:
         return None
-    return Mesh(np.array(devices), (axis,), axis_types=(jax.sharding.AxisType.Auto,))
+    return Mesh(np.array(devices), (BATCH,), axis_types=(jax.sharding.AxisType.Auto,))
+
+
+def devices_of(tree: Any) -> list[Any]:
+    arrays = (x for x in jax.tree.leaves(tree) if isinstance(x, jax.Array))
+    return list({device for x in arrays for device in x.devices()}) or jax.local_devices()[:1]
 
 
 def replicated(tree: Any, mesh: Mesh | None) -> Any:
@@ -29,13 +35,24 @@ def replicated(tree: Any, mesh: Mesh | None) -> Any:
     everywhere = NamedSharding(mesh, P())
 
     def copy(x: Any) -> jax.Array:
-        numbers = as_numbers(x)
-        return like(x, jax.make_array_from_callback(numbers.shape, everywhere, numbers.__getitem__))
+        numbers = to_numpy(x)
+        return wrap_keys_like(
+            x, jax.make_array_from_callback(numbers.shape, everywhere, numbers.__getitem__)
+        )
 
     return jax.tree.map(copy, tree)
 
 
-def in_shares(array: Any, rows: Any, mesh: Mesh | None) -> jax.Array:
+def broadcast(tree: Any) -> Any:
+    """The first process's values, on every process."""
+    if jax.process_count() == 1:
+        return tree
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    return jax.tree.map(wrap_keys_like, tree, broadcast_one_to_all(jax.tree.map(to_numpy, tree)))
+
+
+def shard_rows(array: Any, rows: Any, mesh: Mesh | None) -> jax.Array:
     """`array[rows]`, split along the last axis of `rows`. A process reads only its own share."""
     if mesh is None:
         return jax.device_put(np.asarray(array[rows]))
@@ -47,14 +64,14 @@ def in_shares(array: Any, rows: Any, mesh: Mesh | None) -> jax.Array:
     return jax.make_array_from_callback((*rows.shape, *array.shape[1:]), sharding, share)
 
 
-def split(tree: Any, axis: int = 0) -> Any:
+def shard(tree: Any, axis: int = 0) -> Any:
     """In compiled code, give each device its share of this axis."""
     if (mesh := _mesh_under(tree)) is None:
         return tree
     return jax.lax.with_sharding_constraint(tree, NamedSharding(mesh, P(*[None] * axis, BATCH)))
 
 
-def share_by_share(function: Callable[[Any, Any], Any], common: Any, rows: Any) -> Any:
+def map_shards(function: Callable[[Any, Any], Any], common: Any, rows: Any) -> Any:
     """`function(common, rows)`, which each device works out for the rows that it holds."""
     if (mesh := _mesh_under(rows)) is not None:
         specs: Any = {"in_specs": (P(), P(BATCH)), "out_specs": P(BATCH)}
@@ -62,27 +79,11 @@ def share_by_share(function: Callable[[Any, Any], Any], common: Any, rows: Any) 
     return function(common, rows)
 
 
-def whole(array: jax.Array) -> jax.Array:
+def all_gather(array: jax.Array) -> jax.Array:
     """In compiled code, gather the shares, so that every process can read the result."""
     if (mesh := _mesh_under(array)) is None:
         return array
     return jax.lax.with_sharding_constraint(array, NamedSharding(mesh, P()))
-
-
-def is_key(x: Any) -> bool:
-    return hasattr(x, "dtype") and jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key)
-
-
-def as_numbers(x: Any) -> NDArray[Any]:
-    """On the host. A random key becomes its bits."""
-    return np.asarray(jax.random.key_data(x) if is_key(x) else x)
-
-
-def like(template: Any, numbers: Any) -> Any:
-    """Undo `as_numbers`."""
-    if is_key(template):
-        return jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(template))
-    return numbers
 
 
 def _mesh_under(tree: Any) -> Any:

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 
 from hotloop.compare.contestant import Contestant, Survey
 from hotloop.compare.host_fed import LEAST_POOL
+from hotloop.launch.worker import Worker
 from hotloop.loop import Timing
 from hotloop.measure.timeline import Timeline, Unavailable
-from hotloop.run.tools import unlogged
-from hotloop.run.worker import Worker
+from hotloop.tools import loader
 
 FORMAT = 1
 MOST_STEPS = 10_000  # in a lap, whose trace must stay small enough to read
@@ -42,13 +42,9 @@ def compare(
     with tempfile.TemporaryDirectory(prefix="hotloop-") as folder, ExitStack() as stack:
 
         def start(name: str, mode: str) -> Worker:
-            worker = Worker(
-                partial(Contestant, mode),
-                recipe,
-                [*unlogged(overrides), "compilation_cache=false"],
-                Path(folder, name),
-                quiet=name != "survey",
-            )
+            load = loader(recipe, [*overrides, "compilation_cache=false"])
+            make = partial(Contestant, mode)
+            worker = Worker(make, load, Path(folder, name), quiet=name != "survey")
             return stack.enter_context(closing(worker))
 
         say("loading the recipe, and sizing the run")

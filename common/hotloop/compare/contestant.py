@@ -17,14 +17,14 @@ from hotloop.compare.host_fed import HostFedLoop
 from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
 from hotloop.loop.checks import step_jaxpr
+from hotloop.loop.keys import to_numpy
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.streams import is_streamed
 from hotloop.measure import nvml
 from hotloop.measure.flops import matmul_rate, matrix_flops
 from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
-from hotloop.run.workload import Workload
-from hotloop.sharding import as_numbers
+from hotloop.measure.workload import Workload
 
 MODES = ("manual", "jit_host", "jit", "scan", "graph", "whole")
 
@@ -55,7 +55,7 @@ class Contestant:
         assert isinstance(checked, Loop)
         # A run of no steps explains a bad step.
         list(checked.run(work.fresh_state(), work.data, work.key, steps=0, every=1))
-        jaxpr = step_jaxpr(checked._program, strongly_typed(work.state), work.data, work.key)
+        jaxpr = step_jaxpr(checked.program, strongly_typed(work.state), work.data, work.key)
         flops = matrix_flops(jaxpr)
         dtype = max(flops, key=flops.__getitem__, default="float32")
 
@@ -111,7 +111,7 @@ class Contestant:
         work = self._work.steps_only()
         with jax.default_matmul_precision("highest"):  # a GPU's default, TF32, has three digits
             state = _last(_loop_for(self._mode, work), work, steps, steps).state
-        return [as_numbers(leaf) for leaf in jax.tree.leaves(state)]
+        return [to_numpy(leaf) for leaf in jax.tree.leaves(state)]
 
 
 def peak_bytes() -> int:

@@ -10,12 +10,15 @@ import numpy as np
 
 from hotloop.loop import Chunk, Status
 from hotloop.loop.checks import total_bytes
-from hotloop.loop.clock import RUN_BEGINS, Clock
-from hotloop.loop.program import Program, strongly_typed
+from hotloop.loop.clock import Clock
+from hotloop.loop.drivers import Inputs, Pending
+from hotloop.loop.host import run_chunks
+from hotloop.loop.interrupts import Interrupts
+from hotloop.loop.program import Program, Summary, strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.streams import is_streamed
-from hotloop.run.workload import Workload
+from hotloop.measure.workload import Workload
 
 POOL = 64
 POOL_BYTES = 32 * 2**20
@@ -24,6 +27,8 @@ LEAST_POOL = 10  # the steps over which the modes' results are compared
 
 class HostFedLoop:
     """Its loader is as fast as any can be: the run's first batches, cut beforehand and reused."""
+
+    queue_ahead_below_s = 0.0
 
     def __init__(self, work: Workload) -> None:
         program = Program(work.step, work.sample, _nothing, _never, unroll=1)
@@ -37,29 +42,30 @@ class HostFedLoop:
     def run(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int
     ) -> Iterator[Chunk]:
-        """Like `Loop.run`, but it yields only the last chunk."""
-        clock, batches = Clock(), self._batches
+        """Like `Loop.run` with donation, from a copy of the state. It is its own driver."""
+        state = jax.tree.map(jnp.copy, strongly_typed(state))
         data = self._data if is_streamed(data) else data
-        state, keys = jax.tree.map(jnp.copy, strongly_typed(state)), jax.random.split(key)
-        with clock.compiling():
-            self._step.lower(state, batches[0], keys, np.int32(0)).compile()
-            report = self._report(state, data)
-            jax.block_until_ready(self._until(self._review(state, report), report))
-            jax.monitoring.record_event(RUN_BEGINS)
+        inputs = Inputs(data, jax.random.split(key), Schedule(steps, every, 0))
+        for turn in run_chunks(self, state, inputs, Clock(), Interrupts(), donate=True):
+            yield turn.chunk
 
-        status = Status.STEPS
-        for start, length in Schedule(steps, every, 0):
-            for number in range(start, start + length):
-                batch = batches[number % len(batches)]
-                state, metrics = self._step(state, batch, keys, np.int32(number))
-                _read(metrics, state)
-            report = self._report(state, data)
-            state = self._review(state, report)
-            if self._until(state, report):
-                status = Status.CONVERGED
-                break
-        taken = start + length
-        yield Chunk(taken, state, metrics, None, report, status, clock.read(state, taken))
+    def compile(self, state: PyTree, inputs: Inputs) -> None:
+        self._step.lower(state, self._batches[0], inputs.key, np.int32(0)).compile()
+        report = self._report(state, inputs.data)
+        jax.block_until_ready(self._until(self._review(state, report), report))
+
+    def launch(self, state: PyTree, inputs: Inputs, start: int, length: int) -> Pending:
+        for number in range(start, start + length):
+            batch = self._batches[number % len(self._batches)]
+            state, metrics = self._step(state, batch, inputs.key, np.int32(number))
+            _read(metrics, state)
+        report = self._report(state, inputs.data)
+        state = self._review(state, report)
+        status = Status.STEPS if start + length == inputs.schedule.steps else Status.RUNNING
+        if self._until(state, report):
+            status = Status.CONVERGED
+        numbers: Any = start + length, status, -1
+        return lambda: (state, Summary._make((*numbers, metrics, None, report)))
 
 
 def _first_batches(program: Program, work: Workload) -> list[PyTree]:

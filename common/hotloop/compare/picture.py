@@ -88,7 +88,7 @@ def _draw_utilization(axes: Axes, rows: list[Record]) -> None:
             axes.barh(y, row["busy"], 0.7, color=COLOURS[row["loop"]])
         if row["nvml"] is not None:
             axes.plot(row["nvml"], y, "D", color="white", markeredgecolor="black", clip_on=False)
-    nvml = "; diamond: nvidia-smi" * any(row["nvml"] is not None for row in rows)
+    nvml = "; diamond: nvidia-smi" if any(row["nvml"] is not None for row in rows) else ""
     axes.set(title="Device busy", xlabel=f"bar: profiler trace{nvml}", xlim=(0, 1.2))
     axes.set_xticks([0, 0.5, 1], ["0%", "50%", "100%"])
 

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable, Iterator
+from importlib.util import resolve_name
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1]
@@ -20,8 +21,12 @@ def imported_by(file: Path) -> set[str]:
     for node in ast.walk(ast.parse(file.read_bytes())):
         if isinstance(node, ast.Import):
             modules |= {alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            modules |= {home_of(f"{node.module}.{alias.name}") for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            source = node.module
+            if node.level:
+                package = ".".join(file.parent.relative_to(PACKAGE.parent).parts)
+                source = resolve_name("." * node.level + (source or ""), package)
+            modules |= {home_of(f"{source}.{alias.name}") for alias in node.names}
     return modules
 
 
@@ -37,17 +42,16 @@ def home_of(name: str) -> str:
 
 
 def closure(modules: Iterable[str]) -> set[str]:
-    """With all that they import in turn. The engine comes whole."""
+    """With all that they import in turn."""
     found, waiting = set[str](), list(modules)
     while waiting:
         if (module := waiting.pop()) in found:
             continue
         found.add(module)
         if file := file_of(module):
-            waiting += [module.rpartition(".")[0]] * ("." in module)
-            if module == "hotloop.loop":
-                waiting += [f"{module}.{each.stem}" for each in file.parent.glob("[!_]*.py")]
-            elif not _passed_on(module):
+            if "." in module:
+                waiting.append(module.rpartition(".")[0])
+            if not _passed_on(module):
                 waiting += imported_by(file)
     return found
 
@@ -63,7 +67,8 @@ def sources(modules: set[str]) -> Iterator[tuple[Path, str]]:
             names = sorted(alias.name for node in kept for alias in node.names)
             exports = "__all__ = [\n" + "".join(f'    "{name}",\n' for name in names) + "]"
             parts = [f'"""{ast.get_docstring(ast.parse(text))}"""']
-            parts += ["\n".join(map(ast.unparse, kept)), exports] * bool(kept)
+            if kept:
+                parts += ["\n".join(map(ast.unparse, kept)), exports]
             text = "\n\n".join(parts) + "\n"
         yield file.relative_to(PACKAGE.parent), text
 
@@ -74,6 +79,8 @@ def _passed_on(module: str) -> list[ast.ImportFrom]:
     if not file or file.name != "__init__.py":
         return []
     body = ast.parse(file.read_bytes()).body
-    if any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in body):
+    defined = {node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    if defined - {"__getattr__"}:  # which only passes on names that no copy needs
         return []
-    return [node for node in body if isinstance(node, ast.ImportFrom) and not node.level]
+    imports = (node for node in body if isinstance(node, ast.ImportFrom))
+    return [node for node in imports if str(node.module).startswith("hotloop.")]

@@ -1,4 +1,4 @@
-"""The files of a recipe's own project."""
+"""The files of a standalone copy, which runs with no hotloop installed."""
 
 import ast
 import re
@@ -25,12 +25,13 @@ _CHOICES = {
         "experiment": "(?!fashion_(mlp|cnn)).*",
     },
 }
-_QUICK_RUN = {
+QUICK_RUN = {
     "image_classif": ["steps=200", "every=100"],
     "resnet": ["model=resnet8", "steps=20", "every=10"],
     "flow": ["steps=100"],
     "mbar": ["convergence=0"],
 }
+IGNORED = "__pycache__/\n.venv/\noutputs/\nmultirun/\n"
 _NOT_IMPORTED = {"tensorflow-datasets": "importlib-resources", "pandas": "pyarrow"}
 
 
@@ -43,23 +44,26 @@ def project_files(name: str) -> dict[Path, str]:
     text = recipe.read_text(encoding="utf-8").replace('"../conf"', '"conf"').replace("recipes/", "")
     summary, _, examples = (ast.get_docstring(ast.parse(text)) or "").partition("\n\n")
     files = {Path(recipe.name): text}
-    tools = {"rank.py": "hotloop.run.ranking"} if "hotloop.run.ranking" in modules else {}
+    trains = shipped("conf") / "training.yaml" in configs
+    tools = {"rank.py": "hotloop.sweep.ranking"} if trains else {}
     if "hotloop.vision.saved" in modules:
         tools["predict.py"] = "hotloop.vision.predict"
     for script, module in tools.items():
-        files[Path(script)] = _filled("tool.py", module=module)
+        files[Path(script)] = filled("tool.py", module=module)
         examples += f"\npython {script} --help"
     modules = closure([*modules, *tools.values()])
+    if not trains:
+        modules.remove("orbax.checkpoint")  # which is imported only to save or restore one
 
     files |= {"conf" / path.relative_to(shipped("conf")): text for path, text in configs.items()}
     files |= sources(modules)
     facts = {"name": name, "version": metadata.version("hotloop")}
     return files | {
-        Path("README.md"): _filled("README.md", summary=summary, examples=examples, **facts),
-        Path("test_smoke.py"): _filled("test_smoke.py", name=name, quick=repr(_QUICK_RUN[name])),
+        Path("README.md"): filled("README.md", summary=summary, examples=examples, **facts),
+        Path("test_smoke.py"): filled("test_smoke.py", name=name, quick=repr(QUICK_RUN[name])),
         Path("requirements.txt"): _requirements(modules),
         Path("hotloop/LICENSE"): shipped("LICENSE").read_text(encoding="utf-8"),
-        Path(".gitignore"): "__pycache__/\n.venv/\noutputs/\nmultirun/\n",
+        Path(".gitignore"): IGNORED,
     }
 
 
@@ -99,5 +103,5 @@ def _requirements(modules: set[str]) -> str:
     return "".join([*needed, "\n", *optional])
 
 
-def _filled(template: str, **values: str) -> str:
+def filled(template: str, **values: str) -> str:
     return Template((TEMPLATES / f"{template}.txt").read_text(encoding="utf-8")).substitute(values)

@@ -5,6 +5,7 @@ every member in proportion to their weights, beforehand and equally many. So clu
 stack into one array and train as one program, whose shapes do not depend on the chain's length.
 """
 
+import copy
 from typing import Annotated, NamedTuple
 
 import jax
@@ -43,6 +44,10 @@ class Data(NamedTuple):
     batches: Rows  # with another axis in front
     valid: Rows
 
+    def batch(self, key: jax.Array, step_number: jax.Array) -> Rows:
+        """They were drawn beforehand, so the key is not used."""
+        return jax.tree.map(lambda x: x[step_number % len(x)], self.batches)
+
 
 class Ensemble:
     def __init__(
@@ -79,7 +84,7 @@ class Ensemble:
             raise InputError(f"the networks would take {size / 2**30:,.0f} GiB; make them smaller")
         z, weights, offset, _ = self.data.valid
         nll = ((z**2 / 2 + LOG_SQRT_2PI).sum(1) * weights).sum(1) + offset
-        return maf.init(self._generator, self.members), nll
+        return maf.init(copy.deepcopy(self._generator), self.members), nll  # alike at each call
 
     def flow(self, maf: MAF, params: Params) -> Flow:
         def by_cluster(x: Array) -> Array:

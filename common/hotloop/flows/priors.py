@@ -82,7 +82,7 @@ class Prior(BaseModel):
 
     def __str__(self) -> str:
         bounded = self.min is not None or self.max is not None
-        bounds = f" on [{self.low:g}, {self.high:g}]" * bounded
+        bounds = f" on [{self.low:g}, {self.high:g}]" if bounded else ""
         if self.kind == "gaussian":
             return f"Gaussian {self.mean:g} ± {self.std:g}{bounds}"
         return (self.kind if self.known else "unknown") + bounds

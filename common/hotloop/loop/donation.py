@@ -19,7 +19,7 @@ def with_own_buffers(state: PyTree, others: PyTree) -> PyTree:
     return jax.tree.map(own, state)
 
 
-def is_given_up(state: PyTree) -> bool:
+def is_donated(state: PyTree) -> bool:
     values = (x for x in jax.tree.leaves(state) if not isinstance(x, jax.core.Tracer))
     return any(isinstance(x, jax.Array) and x.is_deleted() for x in values)
 

@@ -23,7 +23,7 @@ from .settings import Settings
 Pending = Callable[[], tuple[PyTree, Summary]]
 
 
-class Job(NamedTuple):
+class Inputs(NamedTuple):
     """What stays the same from chunk to chunk, but for a stream's blocks in `data`."""
 
     data: PyTree
@@ -34,8 +34,8 @@ class Job(NamedTuple):
 class Driver(Protocol):
     queue_ahead_below_s: float  # chunks this quick are launched before the one before has ended
 
-    def compile(self, state: PyTree, job: Job) -> None: ...
-    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending: ...
+    def compile(self, state: PyTree, inputs: Inputs) -> None: ...
+    def launch(self, state: PyTree, inputs: Inputs, start: int, length: int) -> Pending: ...
 
 
 def jit_with(settings: Settings, function: Callable[..., Any], *static: str) -> Any:
@@ -60,23 +60,23 @@ class ScanDriver:
         self._any_length = jit_with(settings, program.chunk, "rows")
         self._unrolled = settings.unroll > 1
 
-    def compile(self, state: PyTree, job: Job) -> None:
-        for length in job.schedule.lengths:
-            self.trace(state, job, length).lower().compile()
+    def compile(self, state: PyTree, inputs: Inputs) -> None:
+        for length in inputs.schedule.lengths:
+            self.trace(state, inputs, length).lower().compile()
 
-    def trace(self, state: PyTree, job: Job, length: int) -> Any:
-        call = self._call(state, job, job.schedule.start, length)
+    def trace(self, state: PyTree, inputs: Inputs, length: int) -> Any:
+        call = self._call(state, inputs, inputs.schedule.start, length)
         return call.func.trace(*call.args)  # type: ignore[attr-defined]
 
-    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
-        outputs = self._call(state, job, start, length)()
+    def launch(self, state: PyTree, inputs: Inputs, start: int, length: int) -> Pending:
+        outputs = self._call(state, inputs, start, length)()
         return lambda: outputs
 
     def _call(
-        self, state: PyTree, job: Job, start: int, length: int
+        self, state: PyTree, inputs: Inputs, start: int, length: int
     ) -> partial[tuple[PyTree, Summary]]:
-        schedule = job.schedule
-        args = (state, job.data, job.key, np.int32(start), np.int32(schedule.steps))
+        schedule = inputs.schedule
+        args = (state, inputs.data, inputs.key, np.int32(start), np.int32(schedule.steps))
         # A trip count given at run time lets a short chunk share the program. That is free on a
         # CPU, but a GPU would ask the host after each step whether to go on.
         if len(schedule.lengths) > 1 and jax.default_backend() == "cpu" and not self._unrolled:
@@ -104,40 +104,44 @@ class JitDriver:
         self._advance: Callable[[Carry, PyTree, jax.Array], Carry] = self._compiled_advance
         self._summarize = in_place(program.summarize)
 
-    def compile(self, state: PyTree, job: Job) -> None:
-        for traced in self._trace_rest(*self._start(state, job, job.schedule.start), job):
+    def compile(self, state: PyTree, inputs: Inputs) -> None:
+        for traced in self._trace_rest(*self._start(state, inputs, inputs.schedule.start), inputs):
             traced.lower().compile()
 
     def trace(
-        self, state: PyTree, job: Job, place: Callable[[PyTree], PyTree]
+        self, state: PyTree, inputs: Inputs, place: Callable[[PyTree], PyTree]
     ) -> tuple[Any, Any, Any]:
         """A chunk's beginning, step and end, from shapes alone. `place` puts those on a device."""
-        begin = self._begin.trace(state, job.data, job.key, np.int32(0), job.schedule.longest)
+        begin = self._begin.trace(
+            state, inputs.data, inputs.key, np.int32(0), inputs.schedule.longest
+        )
         carry, keys = place(begin.out_info)
-        return begin, *self._trace_rest(carry._replace(state=state), keys, job)
+        return begin, *self._trace_rest(carry._replace(state=state), keys, inputs)
 
-    def launch(self, state: PyTree, job: Job, start: int, length: int) -> Pending:
-        carry, keys = self._start(state, job, start)
+    def launch(self, state: PyTree, inputs: Inputs, start: int, length: int) -> Pending:
+        carry, keys = self._start(state, inputs, start)
         for _ in range(min(length, self.head_start)):
-            carry = self._advance(carry, job.data, keys)
+            carry = self._advance(carry, inputs.data, keys)
 
         def complete() -> tuple[PyTree, Summary]:
             nonlocal carry
             left = max(length - self.head_start, 0)
             while left and not self._interrupts.is_set():
-                carry, left = self._advance(carry, job.data, keys), left - 1
-            return self._summarize(carry, job.data, np.int32(job.schedule.steps), not left)
+                carry, left = self._advance(carry, inputs.data, keys), left - 1
+            return self._summarize(carry, inputs.data, np.int32(inputs.schedule.steps), not left)
 
         return complete
 
-    def _start(self, state: PyTree, job: Job, start: int) -> tuple[Carry, jax.Array]:
-        carry, keys = self._begin(state, job.data, job.key, np.int32(start), job.schedule.longest)
+    def _start(self, state: PyTree, inputs: Inputs, start: int) -> tuple[Carry, jax.Array]:
+        carry, keys = self._begin(
+            state, inputs.data, inputs.key, np.int32(start), inputs.schedule.longest
+        )
         return carry._replace(state=state) if self._donate else carry, keys
 
-    def _trace_rest(self, carry: Carry, keys: jax.Array, job: Job) -> tuple[Any, Any]:
+    def _trace_rest(self, carry: Carry, keys: jax.Array, inputs: Inputs) -> tuple[Any, Any]:
         return (
-            self._compiled_advance.trace(carry, job.data, keys),
-            self._summarize.trace(carry, job.data, np.int32(job.schedule.steps), True),
+            self._compiled_advance.trace(carry, inputs.data, keys),
+            self._summarize.trace(carry, inputs.data, np.int32(inputs.schedule.steps), True),
         )
 
 
@@ -154,12 +158,12 @@ class ManualDriver(JitDriver):
         self._plain_step = plain_step
         self._summarize = jax.jit(program.summarize)  # a plain step may return the data's arrays
 
-    def compile(self, state: PyTree, job: Job) -> None:
+    def compile(self, state: PyTree, inputs: Inputs) -> None:
         step = self._plain_step
-        if has_control_flow(self._program, state, job.data, job.key):
+        if has_control_flow(self._program, state, inputs.data, inputs.key):
             # Outside jit, lax would compile a new loop or branch at each call. This runs them
             # in Python instead.
             step = jax.disable_jit()(step)
         self._advance = replace(self._program, step=step).advance
         # Each operation compiles on first use, so take a step and throw it away.
-        jax.block_until_ready(self.launch(state, job, job.schedule.start, 1)())
+        jax.block_until_ready(self.launch(state, inputs, inputs.schedule.start, 1)())

@@ -14,7 +14,7 @@ class Interrupts:
     def is_set(self) -> bool:
         return self._agreed if self.shared else bool(self._received)
 
-    def confer(self) -> None:
+    def synchronize(self) -> None:
         """Learn whether any process got a signal. All must call this at the same point."""
         if self.shared:
             from jax.experimental.multihost_utils import process_allgather

@@ -27,6 +27,16 @@ Until = Callable[[Any, Any], ArrayLike]
 STEPS_SCOPE = "hotloop_steps"  # names a GPU's loop over the steps, in profiles and in a plan
 
 
+class Functions(NamedTuple):
+    """The user's own, as `Loop` got them."""
+
+    step: Step
+    sample: Sample | None = None
+    report: Report | None = None
+    review: Review | None = None
+    until: Until | None = None
+
+
 class Tally(NamedTuple):
     """The metrics of a chunk under way."""
 
@@ -94,9 +104,9 @@ class Program:
         report = self.report(state, data)
         if self.review:
             new = strongly_typed(self.review(state, report))
-            state = (
-                new if complete is True else jax.tree.map(partial(jnp.where, complete), new, state)
-            )
+            if complete is not True:
+                new = jax.tree.map(partial(jnp.where, complete), new, state)
+            state = new
 
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))
@@ -125,14 +135,18 @@ class Program:
         length: ArrayLike,
         rows: int,
     ) -> tuple[PyTree, Summary]:
-        """`length` steps. `fori_loop` is a `lax.scan` if that is a Python int, else a while."""
+        """`length` steps, with room for the metrics of `rows`."""
         carry, keys = self.begin(state, data, key, start, rows)
-        if jax.default_backend() == "gpu" and isinstance(length, int) and length == rows:
+
+        def body(carry: Carry, _: None) -> tuple[Carry, None]:
+            return self.advance(carry, data, keys), None
+
+        if not isinstance(length, int):  # given at run time, so that chunks share a program
+            carry = lax.fori_loop(0, length, lambda _, carry: body(carry, None)[0], carry)
+        elif jax.default_backend() == "gpu" and length == rows:
             carry = self._lean_steps(carry, data, keys, length)
         else:
-            carry = lax.fori_loop(
-                0, length, lambda _, c: self.advance(c, data, keys), carry, unroll=self.unroll
-            )
+            carry, _ = lax.scan(body, carry, length=length, unroll=self.unroll)
         return self.summarize(carry, data, steps)
 
     def _lean_steps(self, carry: Carry, data: PyTree, keys: jax.Array, length: int) -> Carry:

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .drivers import Job
+from .drivers import Inputs
 from .errors import NonFiniteError, blamed_line
 from .program import Program
 from .results import Chunk, PyTree
@@ -16,13 +16,13 @@ _ADVICE = "Try a lower learning rate, and check the data and any log, root or di
 
 
 def explain_non_finite(
-    program: Program, state: PyTree, job: Job, step: int, chunk: Chunk
+    program: Program, state: PyTree, inputs: Inputs, step: int, chunk: Chunk
 ) -> NonFiniteError:
     """The error for step number `step` of `chunk`. `state` is what that step started from."""
-    keys = jax.random.split(job.key)
+    keys = jax.random.split(inputs.key)
 
     def replay() -> PyTree:
-        return program.take_step(state, job.data, keys, np.int32(step))[1]
+        return program.take_step(state, inputs.data, keys, np.int32(step))[1]
 
     message = _what_failed(replay(), step, chunk)
     # NaN first: infinities are often harmless, as in a mask or a running minimum.

@@ -46,9 +46,9 @@ class Energies:
 
     def describe(self, states: Iterable[int]) -> str:
         """As in "state 2" or "states 0, 3 (λ=0.75)"."""
-        labels = [f"{k}" + f" ({self.names[k]})" * (self.names[k] != str(k)) for k in states]
-        more = f" and {len(labels) - 12} more" * (len(labels) > 12)
-        return f"state{'s' * (len(labels) > 1)} {', '.join(labels[:12])}{more}"
+        labels = [str(k) if self.names[k] == str(k) else f"{k} ({self.names[k]})" for k in states]
+        more = f" and {len(labels) - 12} more" if len(labels) > 12 else ""
+        return f"{'states' if len(labels) > 1 else 'state'} {', '.join(labels[:12])}{more}"
 
     def _require_possible(self) -> None:
         lowest = self.u_kn.min(axis=0)  # NaN if any is
@@ -111,7 +111,7 @@ def _require_shape(u_kn: Floats, N_k: Integers) -> None:
     if u_kn.ndim != 2:
         raise InputError(f"u_kn must be a matrix of states by samples, not of shape {u_kn.shape}")
     if len(u_kn) != states:
-        hint = "; it looks transposed" * (u_kn.shape[1] == states)
+        hint = "; it looks transposed" if u_kn.shape[1] == states else ""
         raise InputError(
             f"u_kn needs a row for each of N_k's {states:,} states, but its shape is "
             f"{u_kn.shape}{hint}"

@@ -89,7 +89,7 @@ def _separate_groups(mixture: Mixture, linked: NDArray[np.bool_]) -> list[Intege
 
 def _split(energies: Energies, groups: list[Integers], quality: str) -> str:
     named = [energies.describe(group) for group in groups[:6]]
-    more = f"; and {len(groups) - 6} more groups" * (len(groups) > 6)
+    more = f"; and {len(groups) - 6} more groups" if len(groups) > 6 else ""
     if len(groups) == 2:
         return f"there is {quality} overlap between {named[1]} and {named[0]}"
     return f"there is {quality} overlap between these groups: {'; '.join(named)}{more}"

@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import numpy as np
+from pydantic import AfterValidator
 
 from hotloop.loop import Loop, Status
 from hotloop.mbar.energies import Energies, Floats
@@ -20,15 +21,33 @@ TOLERANCE, MAX_ITERATIONS = 1e-9, 500
 KEY: Any = np.zeros(2, np.uint32)  # nothing here is random, and jax.random.key would compile
 
 
+def _only_float64(precision: str) -> str:
+    if precision != "float64":
+        raise ValueError(
+            "precision must be float64. Energies reach 1e5 kT, where float32 is good to 0.01 kT; "
+            "and its rounding would hide the weak links from which errors and overlap are judged."
+        )
+    return precision
+
+
+Precision = Annotated[str, AfterValidator(_only_float64)]
+
+
 class Problem:
-    """Holds a copy of the energies, for a loop to run on with x64 on."""
+    """A first guess, and the energies as a loop takes them with x64 on."""
 
     def __init__(
         self, energies: Energies, guess: Floats | None = None, weights: Floats | None = None
     ) -> None:
-        self._energies = energies
+        self._energies, self._weights = energies, weights
         self._guess = first_guess(energies) if guess is None else guess
-        self.samples = pack(energies, self._guess, weights)
+
+    def packed(self) -> Samples:
+        return pack(self._energies, self._guess, self._weights)
+
+    @functools.cached_property
+    def samples(self) -> Samples:
+        return self.packed()
 
     def mixture(self, point: Point, status: Status, iterations: int, tolerance: float) -> Mixture:
         """Raises `MBARError` unless the loop converged."""

@@ -255,7 +255,7 @@ def _type_change(name: str, before: PyTree, after: PyTree) -> str | None:
 
 def _type_name(leaf: Any) -> str:
     kind = jax.typeof(leaf)
-    return f"{'weakly typed ' * kind.weak_type}{kind.dtype}{list(kind.shape)}"
+    return f"{'weakly typed ' if kind.weak_type else ''}{kind.dtype}{list(kind.shape)}"
 
 
 def _is_narrow(kind: Any) -> bool:

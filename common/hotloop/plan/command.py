@@ -9,14 +9,14 @@ from pathlib import Path
 
 import jax
 
+from hotloop import tools
 from hotloop.files import save_json
 from hotloop.inputs import InputError
+from hotloop.launch.worker import Worker
 from hotloop.measure.gpu.cards import CARDS, card_named
 from hotloop.measure.gpu.compiler import gpu_branches, require_plugin
 from hotloop.measure.gpu.plan import MODES, Plan
 from hotloop.plan.planner import Planner
-from hotloop.run import tools
-from hotloop.run.worker import Worker
 
 FORMAT = 1
 ONE_CPU = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
@@ -46,8 +46,7 @@ def _run(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
         worker = Worker(
             partial(Planner, card),
-            recipe,
-            tools.unlogged(options.overrides),
+            tools.loader(recipe, options.overrides),
             Path(folder, "run"),
             quiet=False,
             scope=gpu_branches,

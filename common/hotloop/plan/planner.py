@@ -1,12 +1,12 @@
 """The part of `plan` that runs inside the recipe's process."""
 
+from hotloop.loop.members import stack_members
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.settings import Mode
 from hotloop.measure.gpu.cards import Card
 from hotloop.measure.gpu.compiler import Compiler
 from hotloop.measure.gpu.plan import Row, plan_driver, plan_loop
-from hotloop.run.together import stacked_program
-from hotloop.run.workload import Workload
+from hotloop.measure.workload import Workload
 
 
 class Planner:
@@ -24,5 +24,5 @@ class Planner:
             return plan_loop(self._compiler, loop, work.state, work.data, work.key, every)
         if not loop.settings.scans:
             return None
-        driver, state, job = stacked_program(loop, work.group, Schedule(every, every, 0))
-        return plan_driver(self._compiler, driver, loop.settings, state, job)
+        driver, state, inputs = stack_members(loop, work.group, Schedule(every, every, 0))
+        return plan_driver(self._compiler, driver, loop.settings, state, inputs)

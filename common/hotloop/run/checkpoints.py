@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from hotloop.files import atomic_write
 from hotloop.inputs import InputError, first_line
 from hotloop.loop import Status, Timing
-from hotloop.sharding import as_numbers, like
+from hotloop.loop.keys import to_numpy, wrap_keys_like
 
 FORMAT = 1
 
@@ -107,12 +107,10 @@ class Checkpoints:
 
 def as_arrays(state: Any) -> Arrays:
     """On the host, by name. Orbax refuses empty arrays, and they hold nothing."""
-    return {
-        _name(path): as_numbers(x) for path, x in jax.tree.leaves_with_path(state) if np.size(x)
-    }
+    return {_name(path): to_numpy(x) for path, x in jax.tree.leaves_with_path(state) if np.size(x)}
 
 
-def filled(template: Any, arrays: Arrays) -> Any:
+def restore_into(template: Any, arrays: Arrays) -> Any:
     """`template` with these values. Orbax would cast another dtype without a word."""
     wanted = as_arrays(template)
     for name in sorted({*wanted, *arrays}):
@@ -123,7 +121,7 @@ def filled(template: Any, arrays: Arrays) -> Any:
             )
 
     return jax.tree.map_with_path(
-        lambda path, x: like(x, arrays[_name(path)]) if np.size(x) else x, template
+        lambda path, x: wrap_keys_like(x, arrays[_name(path)]) if np.size(x) else x, template
     )
 
 

@@ -22,7 +22,8 @@ def plot_curves(rows: Sequence[Mapping[str, float]]) -> Figure:
         for name in names:
             label = "validation" if name.startswith("valid_") else "training, mean over the chunk"
             points = [(row["step"], row[name]) for row in rows if name in row]
-            axes.plot(*zip(*points, strict=True), marker="." * (len(points) < 60), label=label)
+            marker = "." if len(points) < 60 else ""
+            axes.plot(*zip(*points, strict=True), marker=marker, label=label)
         values = [row[name] for row in rows for name in names if name in row]
         if quantity in (TRACE_COLUMN, NVML_COLUMN):
             axes.set_ylim(0, 1.05)

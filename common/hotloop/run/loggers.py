@@ -2,19 +2,36 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 from hotloop.loop import Timing
-from hotloop.run.job import Job
 from hotloop.run.metrics import Row
+
+
+class Labels(NamedTuple):
+    """What a run's command line says of it."""
+
+    recipe: str = "run"
+    overrides: Sequence[str] = ()  # those that change the work
+    choices: Mapping[str, str | None] = {}  # of each config group, as in model: cnn
+    member: bool = False  # of a sweep in one program
+    optional_objective: str | None = None  # the recipe's default, which a run may lack
+
+
+class RunInfo(NamedTuple):
+    folder: Path
+    config: dict[str, Any]
+    resumed: bool
+    labels: Labels
 
 
 class Logger:
     """Does nothing. A logger overrides what it needs, and is called between chunks."""
 
-    def open(self, job: Job, rows: Sequence[Row]) -> None:
+    def open(self, run: RunInfo, rows: Sequence[Row]) -> None:
         """The run has its folder. A resumed one has logged these rows already."""
 
     def start(self, steps: int) -> None:
@@ -33,7 +50,7 @@ class Logger:
         """`record` has been written to result.json."""
 
     def close(self) -> None:
-        """The recipe has returned, or failed."""
+        """The run is over, well or not."""
 
 
 class Console(Logger):
@@ -41,8 +58,8 @@ class Console(Logger):
 
     _quiet = False
 
-    def open(self, job: Job, rows: Sequence[Row]) -> None:
-        self._quiet = job.member  # its sweep prints one line for all
+    def open(self, run: RunInfo, rows: Sequence[Row]) -> None:
+        self._quiet = run.labels.member  # its sweep prints one line for all
 
     def start(self, steps: int) -> None:
         self._steps = steps

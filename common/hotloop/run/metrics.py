@@ -3,8 +3,11 @@
 import csv
 import io
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from hotloop.files import atomic_write
 
@@ -51,3 +54,13 @@ class MetricsFile:
         text = io.StringIO()
         csv.DictWriter(text, self._columns, lineterminator="\n").writerows(rows)
         return text.getvalue().encode()
+
+
+def scalars(values: Mapping[str, Any]) -> Row:
+    return {name: python_number(value) for name, value in values.items() if np.ndim(value) == 0}
+
+
+def python_number(number: Any) -> Any:
+    """A float32 0.1 as the Python number 0.1, not as 0.10000000149."""
+    scalar = np.asarray(number)[()]
+    return float(str(scalar)) if isinstance(scalar, np.floating) else scalar.item()

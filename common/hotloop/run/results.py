@@ -1,17 +1,24 @@
-"""Read a stored result.json."""
+"""result.json: how a run ended."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from hotloop.inputs import InputError
 from hotloop.reading import parse_description
-from hotloop.run.job import RESULT_FILE
+from hotloop.run.folder import RESULT_FILE
+from hotloop.run.metrics import python_number
 
 RESULT_FORMAT = 1
 MAX_BYTES = 2**28
+
+
+class RunFailed(SystemExit):
+    """Training diverged, or a solve failed. Results are written, and a sweep goes on."""
 
 
 class Objective(BaseModel):
@@ -47,3 +54,15 @@ def read_result(folder: Path) -> Result:
         if record.objective is None and name in record.result:
             record.objective = Objective(name=name, value=record.result[name])
     return record
+
+
+def strict_json(value: Any) -> Any:
+    """Plain Python values. JSON has no NaN or infinity, so those become null."""
+    if isinstance(value, Mapping):
+        return {key: strict_json(item) for key, item in value.items()}
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, list | tuple) or np.ndim(value):
+        return [strict_json(item) for item in value]
+    number = python_number(value)
+    return number if math.isfinite(number) else None

@@ -8,13 +8,12 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from hotloop.loop import Chunk, Status
 from hotloop.measure.nvml import LAG_S, Nvml
 from hotloop.measure.timeline import Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
-from hotloop.run.job import Job
 
 TRACE_COLUMN, NVML_COLUMN = "device_busy", "nvml_utilization"
 WINDOW_CHUNKS, WINDOW_S = 2, 1.0  # a traced window ends at whichever comes first
@@ -43,11 +42,6 @@ class Meter:
         self._why_none = "no chunk was measured"
         self._latest: tuple[int, dict[str, float]] = (-1, {})
         self._summary: dict[str, Any] | None = None
-
-    @classmethod
-    def of(cls, job: Job, sweep: bool = False) -> Self:
-        trace_folder = job.folder / "trace" if job.checked.trace else None
-        return cls(job.checked.utilization, trace_folder, sweep)
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -17,11 +17,9 @@ from typing import Any, Literal
 from hotloop.files import save_json
 from hotloop.inputs import Positive
 from hotloop.loop import Timing
-from hotloop.run.arguments import key_of
-from hotloop.run.job import Job, flattened
-from hotloop.run.loggers import Console
+from hotloop.run.folder import flattened
+from hotloop.run.loggers import Console, RunInfo
 from hotloop.run.metrics import Row
-from hotloop.run.resume import FREE, is_among
 
 START_WAIT_S = 5  # a start that ran beside the first chunks would slow them
 LONGEST_GROUP = 100
@@ -49,14 +47,14 @@ class Wandb(Console):
         self._before = Timing(0, 0, 0, 0)
         self._exit_code = 1
 
-    def open(self, job: Job, rows: Sequence[Row]) -> None:
-        super().open(job, rows)
+    def open(self, info: RunInfo, rows: Sequence[Row]) -> None:
+        super().open(info, rows)
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb  # slow to load
 
-        self._wandb, self._job = wandb, job
+        self._wandb, self._info = wandb, info
         started = self._later(self._start, rows)
-        futures.wait([started], 0 if job.member else START_WAIT_S)
+        futures.wait([started], 0 if info.labels.member else START_WAIT_S)
 
     def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
         super().log(step, row, timing)
@@ -81,7 +79,7 @@ class Wandb(Console):
 
     def close(self) -> None:
         """Left open, a run would be reused by the next job of a multirun."""
-        if hasattr(self, "_job"):
+        if hasattr(self, "_info"):
             self._later(self._end)
         self._thread.shutdown()
 
@@ -99,7 +97,7 @@ class Wandb(Console):
         return self._thread.submit(guarded)
 
     def _start(self, rows: Sequence[Row]) -> None:
-        identity = _identity(self._job, self._wishes)
+        identity = _identity(self._info, self._wishes)
         if self._can_go_online():
             try:
                 self._run = self._init(identity, mode="online", resume="allow")
@@ -112,7 +110,7 @@ class Wandb(Console):
             self._send(int(row["step"]), {k: v for k, v in row.items() if k != "step"})
 
     def _init(self, identity: dict[str, Any], **how: Any) -> Any:
-        job, wandb = self._job, self._wandb
+        info, wandb = self._info, self._wandb
         names = {k: identity[k] for k in ("id", "project", "entity", "name", "group")}
         if os.environ.get("WANDB_SWEEP_ID"):  # the agent has chosen these
             names |= {"id": None, "project": None, "entity": None}
@@ -121,13 +119,13 @@ class Wandb(Console):
             finish_timeout=self._timeout,
             console="off",  # it would take over the terminal's progress bar
             silent=True,
-            x_save_requirements=not job.member,  # takes as long as a small member's training
+            x_save_requirements=not info.labels.member,  # as slow as a small member's training
             x_disable_stats=not self._stats,  # too coarse, and they ask cloud metadata servers
         )
         return wandb.init(
-            dir=job.folder,
-            config=_config(job, identity["choices"]),
-            job_type=_loop_name(job),
+            dir=info.folder,
+            config=_config(info, identity["choices"]),
+            job_type=_loop_name(info),
             tags=self._tags or None,
             reinit="create_new",
             settings=settings,
@@ -145,7 +143,7 @@ class Wandb(Console):
                 reason = "there is no API key (see `wandb login`)"
             except self._wandb.Error as error:
                 reason = str(error)
-        if not self._job.member:
+        if not self._info.labels.member:
             log.warning("W&B logs offline, as %s.", reason)
         return False
 
@@ -157,7 +155,9 @@ class Wandb(Console):
             self._run.log(dict(values), step=step)
 
     def _summarize(self, record: Mapping[str, Any]) -> None:
-        plots = {path.stem: self._wandb.Image(str(path)) for path in self._job.folder.glob("*.png")}
+        plots = {
+            path.stem: self._wandb.Image(str(path)) for path in self._info.folder.glob("*.png")
+        }
         self._send(max(record["steps"], self._run.step), plots)
         self._run.log({})  # or that row would overwrite the summary's figures later
         summary = {key: record[key] for key in ("stopped", "steps", "device", "devices")}
@@ -177,24 +177,25 @@ class Wandb(Console):
             log.warning("To upload the W&B run: wandb sync %s", shlex.quote(str(folder)))
 
 
-def _identity(job: Job, wishes: Mapping[str, str | None]) -> dict[str, Any]:
+def _identity(info: RunInfo, wishes: Mapping[str, str | None]) -> dict[str, Any]:
     """Kept in the run's folder, so that a resume continues the same W&B run."""
-    path = job.folder / "wandb" / "run.json"
-    settings = [o for o in job.overrides if not is_among(key_of(o), (*FREE, "search", "launcher"))]
+    path = info.folder / "wandb" / "run.json"
+    settings = info.labels.overrides
     # Runs that differ only in loop or seed share a group, and so overlay in its charts.
-    group = " ".join([job.recipe, *sorted(o for o in settings if key_of(o) != "seed")])
+    unseeded = sorted(each for each in settings if not each.startswith("seed="))
+    group = " ".join([info.labels.recipe, *unseeded])
     if len(group) > LONGEST_GROUP:
         group = f"{group[: LONGEST_GROUP - 9]} {hashlib.sha256(group.encode()).hexdigest()[:8]}"
     identity = {
         "id": os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID"),
         "project": os.environ.get("WANDB_PROJECT", "hotloop"),
         "entity": None,
-        "name": os.environ.get("WANDB_NAME") or " ".join([_loop_name(job), *settings]),
+        "name": os.environ.get("WANDB_NAME") or " ".join([_loop_name(info), *settings]),
         "group": os.environ.get("WANDB_RUN_GROUP") or group,
-        "choices": job.choices,
+        "choices": dict(info.labels.choices),
     }
     identity["id"] = identity["id"] or secrets.token_hex(4)
-    if job.resumed:
+    if info.resumed:
         with suppress(OSError, ValueError, TypeError):
             identity |= json.loads(path.read_bytes())
     identity |= {key: wish for key, wish in wishes.items() if wish}
@@ -203,14 +204,16 @@ def _identity(job: Job, wishes: Mapping[str, str | None]) -> dict[str, Any]:
     return identity
 
 
-def _config(job: Job, choices: Mapping[str, Any]) -> dict[str, Any]:
+def _config(info: RunInfo, choices: Mapping[str, Any]) -> dict[str, Any]:
     """Flat, as a sweep's keys are: its `loop` would replace a nested one, and `a.b` stand apart."""
-    return {"recipe": job.recipe, **choices, **flattened(job.config), "loop": job.checked.loop.mode}
+    mode = info.config["loop"]["mode"]
+    return {"recipe": info.labels.recipe, **choices, **flattened(info.config), "loop": mode}
 
 
-def _loop_name(job: Job) -> str:
-    return "whole" if job.checked.loop.whole else job.checked.loop.mode
+def _loop_name(info: RunInfo) -> str:
+    return "whole" if info.config["loop"]["whole"] else info.config["loop"]["mode"]
 
 
 def _failed(record: Mapping[str, Any]) -> bool:
-    return "error" in record["result"]
+    """A number named `error` is a result like any other."""
+    return isinstance(record["result"].get("error"), str)

@@ -36,7 +36,7 @@ def accumulated(gradient: Gradient, parts: int) -> Gradient:
 
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(gradient, stats, batch)[0])
         stacked = jax.tree.map(lambda x: x.reshape(parts, -1, *x.shape[1:]), batch)
-        (grads, stats), metrics = lax.scan(add, (zeros, stats), sharding.split(stacked, axis=1))
+        (grads, stats), metrics = lax.scan(add, (zeros, stats), sharding.shard(stacked, axis=1))
         return grads, (stats, jax.tree.map(lambda x: x.mean(0), metrics))
 
     return gradient if parts == 1 else in_parts

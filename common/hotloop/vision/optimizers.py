@@ -5,12 +5,12 @@ Weight decay spares biases, and the scales of norms.
 """
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import jax
 import numpy as np
 import optax
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hotloop.inputs import Count, Fraction
 
@@ -62,6 +62,10 @@ def gradient_only(factory: Callable[..., Optimizer]) -> Callable[..., Optimizer]
     if getattr(factory, "func", None) in (polyak, armijo):
         raise ValueError("polyak and armijo work only in the image_classif recipe")
     return factory
+
+
+T = TypeVar("T")
+GradientOnly = Annotated[T, AfterValidator(gradient_only)]
 
 
 def constant(steps: int) -> Optimizer:

@@ -32,6 +32,8 @@ def main(prog: str | None = None) -> None:
     args = parser.parse_intermixed_args()
     if args.top < 1:
         parser.error("--top should be at least 1")
+    if args.trust:
+        sys.path.append(str(Path.cwd()))  # where a thin copy has its model.py
     set_compilation_cache(True)
     try:
         files = _find(args.images)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import jax
 import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
+from pydantic import AfterValidator, ValidationInfo
 
 from hotloop.inputs import InputError, first_line
 from hotloop.vision import timm_config
@@ -21,6 +22,15 @@ _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var":
 _MODULES = {"head": "fc", "shortcut": "downsample.0", "shortcut_bn": "downsample.1"}
 
 
+def _needs_weights(train: str, info: ValidationInfo) -> str:
+    if train == "head" and not info.data.get("pretrained"):
+        raise ValueError("needs pretrained weights for the rest")
+    return train
+
+
+Trained = Annotated[Literal["all", "head"], AfterValidator(_needs_weights)]
+
+
 def initializer(
     model: ResNet, images: Any, source: str | None
 ) -> tuple[ResNet, Callable[[jax.Array], Any]]:
@@ -30,7 +40,7 @@ def initializer(
         # This runs once, and optimizing it would take as long as compiling the training loop.
         init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
         return model, lambda key: init(key, images)
-    if not isinstance(model, ResNet) or model.family != "imagenet":
+    if getattr(model, "family", None) != "imagenet":  # a copy of our ResNet is as good
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     weights = locate(source)
     model = timm_config.as_trained(model, weights)
@@ -38,11 +48,11 @@ def initializer(
     return model, lambda key: variables
 
 
-def starting_point(
-    model: ResNet, images: Any, key: jax.Array, source: str | None
-) -> tuple[ResNet, Any]:
-    model, variables = initializer(model, images, source)
-    return model, variables(key)
+def partition(variables: Any, train: Trained) -> tuple[Any, Any, Any]:
+    """The parameters to train, those that are frozen, and BatchNorm's statistics."""
+    frozen = dict(variables["params"])
+    params = {name: frozen.pop(name) for name in list(frozen) if train in ("all", name)}
+    return params, frozen, variables["batch_stats"]
 
 
 def locate(source: str) -> Path:
@@ -95,7 +105,7 @@ def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) 
     for place, ours in flatten_dict(variables).items():
         _, *modules, leaf = place
         name = ".".join([*(_MODULES.get(m, m) for m in modules), _LEAVES.get(leaf, leaf)])
-        name = re.sub(r"stage(\d)_(first)?", lambda m: f"layer{m[1]}.{'0' * bool(m[2])}", name)
+        name = re.sub(r"stage(\d)_", r"layer\1.", name).replace("first", "0")
         if modules == ["head"] and not head:
             loaded[place] = np.zeros(ours.shape, np.float32)
         elif "rest" in name:  # scanned blocks, stacked

@@ -25,7 +25,7 @@ _IMAGENET_BLOCKS = {
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
 }
-_UNROLLED_DEPTH = 20  # up to here, separate blocks compile as quickly as scanned ones
+UNROLLED_DEPTH = 20  # up to here, separate blocks compile as quickly as scanned ones
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -53,7 +53,7 @@ class ResNet(nn.Module):
         if self.stem == "imagenet":
             x = nn.max_pool(x, (3, 3), (2, 2), [(1, 1), (1, 1)])
 
-        unroll = self.depth <= _UNROLLED_DEPTH if self.unroll == "auto" else self.unroll
+        unroll = self.depth <= UNROLLED_DEPTH if self.unroll == "auto" else self.unroll
         for stage, count in enumerate(self._blocks(), start=1):
             shape = layers, self.width * 2 ** (stage - 1), self.family, self._bottleneck()
             x, _ = Block(*shape, stride=1 if stage == 1 else 2, name=f"stage{stage}_first")(x)

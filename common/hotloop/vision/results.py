@@ -36,9 +36,7 @@ def final_scores(
         scores, counts = [], []
         for first in range(0, len(examples.labels), size):
             block = examples.take(slice(first, first + size))
-            scores.append(
-                jax.device_get(score(model.apply, variables, block.shared_out(mesh, size)))
-            )
+            scores.append(jax.device_get(score(model.apply, variables, block.sharded(mesh, size))))
             counts.append(len(block.labels))
         losses, _, predictions = zip(*scores, strict=True)
         labels: Any = np.concatenate(

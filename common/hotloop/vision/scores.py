@@ -42,8 +42,8 @@ def score(apply: Callable[..., Any], params: Any, examples: Examples) -> Score:
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
         return losses, logits.argmax(-1)
 
-    losses, predictions = sharding.share_by_share(
+    losses, predictions = sharding.map_shards(
         lambda params, share: per_example(partial(judge, params), share, size), params, examples
     )
     real, right = examples.labels != PADDING, predictions == examples.labels
-    return Score(losses.mean(where=real), right.mean(where=real), sharding.whole(predictions))
+    return Score(losses.mean(where=real), right.mean(where=real), sharding.all_gather(predictions))

@@ -39,7 +39,7 @@ def weights(table: Table, column: NDArray[Any], *, log: bool) -> Floats:
     faults = {"NaN, or missing": np.isnan(values), "infinite": values == np.inf}
     for fault, rows in (faults | ({} if log else {"negative": values < 0})).items():
         if rows.any():
-            hint = "; if these are logarithms, use log_weight=COLUMN" * (fault == "negative")
+            hint = "; if these are logarithms, use log_weight=COLUMN" if fault == "negative" else ""
             raise InputError(f"the {name} is {fault} in {_rows(table, np.flatnonzero(rows))}{hint}")
     if not (values > (-np.inf if log else 0)).any():
         raise InputError("no row has any weight")
@@ -144,4 +144,4 @@ def _rows(table: Table, rows: Integers) -> str:
         return f"{(chains[: row + 1] == chains[row]).sum()} of chain {chains[row]}"
 
     more = f" and {len(rows) - 5:,} more" if len(rows) > 5 else ""
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(place, rows[:5]))}{more}"
+    return f"{'rows' if len(rows) > 1 else 'row'} {', '.join(map(place, rows[:5]))}{more}"

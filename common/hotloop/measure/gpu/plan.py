@@ -10,7 +10,7 @@ from tabulate import tabulate
 from hotloop.loop import Loop
 from hotloop.loop.batches import Block
 from hotloop.loop.checks import total_bytes
-from hotloop.loop.drivers import JitDriver, Job, ScanDriver
+from hotloop.loop.drivers import Inputs, JitDriver, ScanDriver
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.settings import Mode, Settings
@@ -66,7 +66,7 @@ class Plan:
     def _notes(self) -> list[str]:
         notes = [
             f"These are counts from XLA's compiler for an {self.card.title}, not times. "
-            f"A chunk has {self.every:,} step{'s' * (self.every > 1)}."
+            f"A chunk has {self.every:,} {'steps' if self.every > 1 else 'step'}."
         ]
         waiting: dict[str, list[str]] = {}
         for row in self.rows:
@@ -92,24 +92,28 @@ class Plan:
 def plan_loop(
     compiler: Compiler, loop: Loop, state: PyTree, data: PyTree, key: jax.Array, every: int
 ) -> Row:
-    state, job = loop._checked(state, data, key, Schedule(every, every, 0), whole=False)
-    assert isinstance(loop._driver, JitDriver | ScanDriver)
-    return plan_driver(compiler, loop._driver, loop.settings, state, job)
+    state, inputs = loop.prepare(state, data, key, Schedule(every, every, 0), whole=False)
+    assert isinstance(loop.driver, JitDriver | ScanDriver)
+    return plan_driver(compiler, loop.driver, loop.settings, state, inputs)
 
 
 def plan_driver(
-    compiler: Compiler, driver: JitDriver | ScanDriver, settings: Settings, state: PyTree, job: Job
+    compiler: Compiler,
+    driver: JitDriver | ScanDriver,
+    settings: Settings,
+    state: PyTree,
+    inputs: Inputs,
 ) -> Row:
     """The programs that the engine would run for one chunk, compiled for the card."""
-    every = job.schedule.longest
-    state, data, key = compiler.place((state, job.data, job.key))
-    job = Job(data, key, job.schedule)
+    every = inputs.schedule.longest
+    state, data, key = compiler.place((state, inputs.data, inputs.key))
+    inputs = Inputs(data, key, inputs.schedule)
     if isinstance(driver, JitDriver):
-        programs = list(map(compiler.compile, driver.trace(state, job, compiler.place)))
+        programs = list(map(compiler.compile, driver.trace(state, inputs, compiler.place)))
         begin, step, end = (counts.count(program.thunks) for program in programs)
         chunk, kernels = counts.total([begin, step.times(every), end]), step.kernels
     else:
-        programs = [compiler.compile(driver.trace(state, job, every))]
+        programs = [compiler.compile(driver.trace(state, inputs, every))]
         chunk, turn = counts.count(programs[0].thunks), counts.kernels_in_a_turn(programs[0].thunks)
         kernels = turn / settings.unroll if turn else chunk.kernels / every
 

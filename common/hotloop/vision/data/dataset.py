@@ -41,13 +41,13 @@ class Examples(NamedTuple):
         """At most this many, from all over."""
         return self.take(slice(None, None, -(-len(self.labels) // most)))
 
-    def shared_out(self, mesh: Mesh | None, least: int = 0) -> "Examples":
+    def sharded(self, mesh: Mesh | None, least: int = 0) -> "Examples":
         """On the devices, an equal share on each, padded to at least `least` rows."""
         count, devices = len(self.labels), mesh.size if mesh else 1
         places = np.arange(-(-max(count, least) // devices) * devices)
         labels = np.pad(self.labels, (0, len(places) - count), constant_values=PADDING)
-        images = sharding.in_shares(self.images, np.minimum(places, count - 1), mesh)
-        return Examples(images, sharding.in_shares(labels, places, mesh))
+        images = sharding.shard_rows(self.images, np.minimum(places, count - 1), mesh)
+        return Examples(images, sharding.shard_rows(labels, places, mesh))
 
 
 class Data(NamedTuple):
@@ -91,17 +91,17 @@ class Dataset:
         else:
             train = Stream(count, batch_size, partial(self._block, mesh=mesh))
             valid = self.valid and _resident_part(self.valid)
-        return Data(train, valid and valid.shared_out(mesh))
+        return Data(train, valid and valid.sharded(mesh))
 
     def _block(self, rows: NDArray[Any], mesh: Mesh | None) -> Examples:
         size = rows.size * self.train.bytes_each // (mesh.size if mesh else 1)
         require_room(size, f"the batches of a chunk of {len(rows):,} steps", "Lower every.")
-        return Examples(*(sharding.in_shares(array, rows, mesh) for array in self.train))
+        return Examples(*(sharding.shard_rows(array, rows, mesh) for array in self.train))
 
 
 def sample_batch(train: Any, key: jax.Array, step_number: jax.Array, size: int) -> Examples:
     """The batch for a step, of which each device takes a share."""
-    return sharding.split(minibatch(train, key, step_number, size))
+    return sharding.shard(minibatch(train, key, step_number, size))
 
 
 def _resident_part(valid: Examples) -> Examples:

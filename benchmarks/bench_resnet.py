@@ -1,0 +1,91 @@
+"""Race the ResNet recipe's step against its peers, time its compilation, and print Markdown tables.
+
+Run it on a quiet machine. PyTorch takes part if it is installed. On a GPU, all compute in bfloat16.
+"""
+
+import argparse
+import importlib.util
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from harness import built, in_new_process, run_parts, show, show_race, write_noise
+from hotloop.loop import Timing
+from hotloop.vision.data import Data, Examples
+from hotloop.vision.resnet import UNROLLED_DEPTH
+from resnet_peers import pytorch, usual_flax
+
+RIVALS = ["unroll", "jit", "graph", "usual", "PyTorch", "torch.compile"]
+
+
+def setting() -> tuple[str, int, int, Examples]:
+    """Precision, batch size, steps in a turn, and noise shaped as Fashion-MNIST."""
+    generator, rows = np.random.default_rng(0), 4096
+    images = generator.integers(0, 256, (rows, 28, 28, 1), np.uint8)
+    train = Examples(images, generator.integers(0, 10, rows, np.int32))
+    gpu = jax.default_backend() == "gpu"
+    return ("bfloat16", 256, 200, train) if gpu else ("float32", 64, 12, train)
+
+
+def ours(depth: int, *overrides: str) -> Callable[[], Timing]:
+    """The recipe's own loop, augmentation included."""
+    precision, batch_size, steps, train = setting()
+    shared = f"model.depth={depth}", f"model.precision={precision}", f"batch_size={batch_size}"
+    with tempfile.TemporaryDirectory() as folder:
+        noise = "data=idx", f"data.path={write_noise(Path(folder), len(train.labels))}"
+        cfg, task = built(
+            "resnet", *shared, *noise, "data.valid=0", "augment.flip=true", *overrides
+        )
+    state, _, key = task.start(cfg)
+    data = jax.device_put(Data(train, None))  # the very images that the peers get
+    return lambda: list(task.loop.run(state, data, key, steps=steps, every=steps))[-1].timing
+
+
+def step_times(args: argparse.Namespace) -> None:
+    precision, batch_size, steps, train = setting()
+    peer = args.depth, precision, train, batch_size, steps
+    other = f"model.unroll={args.depth > UNROLLED_DEPTH}".lower()  # what `auto` does not choose
+    gpu, torch = jax.default_backend() == "gpu", importlib.util.find_spec("torch")
+    entries = {  # a label, whether it can run here, and what makes it
+        "unroll": (f"scan, {other}", True, partial(ours, args.depth, other)),
+        "jit": ("jit", True, partial(ours, args.depth, "loop=jit")),
+        "graph": ("graph", gpu, partial(ours, args.depth, "loop=graph")),
+        "usual": ("usual Flax way", True, partial(usual_flax, *peer)),
+        "PyTorch": ("PyTorch eager", torch, partial(pytorch, *peer, compiled=False)),
+        "torch.compile": ("torch.compile", torch and gpu, partial(pytorch, *peer, compiled=True)),
+    }
+    rivals: dict[str, Callable[[], Any]] = {"scan": ours(args.depth)}
+    for label, runs_here, make in map(entries.__getitem__, args.against):
+        if runs_here:
+            rivals[label] = make()
+    title = f"ResNet-{args.depth} in {precision}, batch {batch_size}, turns of {steps} steps"
+    show_race(title, rivals, args.rounds, steps)
+
+
+def compile_times(args: argparse.Namespace) -> None:
+    rows = []
+    for unroll in ("false", "true"):
+        shallow, deep = (in_new_process(_compile_s, depth, unroll) for depth in (20, 110))
+        rows.append([unroll, shallow, deep, deep / shallow])
+    show("Compilation, in seconds", rows, ["model.unroll", "depth 20", "depth 110", "ratio"])
+
+
+def _compile_s(depth: int, unroll: str) -> float:
+    return ours(depth, f"model.unroll={unroll}")().compile_s
+
+
+def main() -> None:
+    def options(parser: argparse.ArgumentParser) -> None:
+        parser.add_argument("--depth", type=int, choices=[8, 20, 56, 110], default=20)
+        parser.add_argument("--against", nargs="+", choices=RIVALS, default=RIVALS)
+
+    run_parts(__doc__, {"step": step_times, "compile": compile_times}, 7, options)
+
+
+if __name__ == "__main__":
+    main()

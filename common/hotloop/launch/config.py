@@ -1,0 +1,124 @@
+"""Turn what Hydra composed into checked, typed values, before any work begins."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, reduce
+from typing import Annotated, Any, Self, TypeVar, get_type_hints
+
+from hydra.utils import get_object
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    create_model,
+    field_validator,
+    model_validator,
+)
+
+from hotloop.inputs import Count, InputError
+from hotloop.loop.settings import Mode, Xla
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, arbitrary_types_allowed=True
+    )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, convert: Callable[[Any], Any]) -> Any:
+        converted = convert(value)
+        if isinstance(value, bool) and not isinstance(converted, bool):
+            raise ValueError("should be a number")
+        return converted
+
+
+def _bind(group: Any) -> Callable[..., Any]:
+    """Like Hydra's `instantiate` with `_partial_`, but checks values against the annotations."""
+    if not isinstance(group, dict) or "_target_" not in group:
+        raise ValueError("should be a config group with a _target_")
+    values = dict(group)
+    try:
+        target = get_object(values.pop("_target_"))
+    except (ImportError, ValueError) as error:
+        raise ValueError(f"cannot import its _target_, {group['_target_']}") from error
+    hints = get_type_hints(target, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ...)
+        for name in inspect.signature(target).parameters
+        if name in values
+    }
+    arguments = create_model("Arguments", __base__=Section, **fields).model_validate(values)
+    return partial(target, **dict(arguments))
+
+
+T = TypeVar("T")
+Factory = Annotated[Callable[..., T], BeforeValidator(_bind)]
+"""A config group, as its `_target_` with the group's other keys filled in as arguments."""
+
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class LoopConfig(Section):
+    mode: Mode
+    whole: bool
+    unroll: Annotated[int, Field(ge=1, le=1024)]
+    donate: bool = False
+    xla: Xla = "default"
+
+    @model_validator(mode="after")
+    def _fits_the_mode(self) -> Self:
+        if self.mode in ("manual", "jit") and (self.whole or self.unroll > 1):
+            raise ValueError("loop.whole and loop.unroll need loop=scan or loop=graph")
+        if self.mode == "manual" and self.xla != "default":
+            raise ValueError("loop.xla needs a compiled step, which loop=manual has not")
+        return self
+
+
+class RunConfig(Section):
+    """The keys of every recipe. A recipe's own config derives from it."""
+
+    loop: LoopConfig
+    logger: Factory[Any]
+    seed: Seed
+    steps: Count
+    every: Count
+    compilation_cache: bool
+    utilization: bool = False
+    trace: bool = False
+    objective: str | None = None  # the metric or result that sweeps minimize
+
+
+Config = TypeVar("Config", bound=RunConfig)
+Schema = TypeVar("Schema", bound=Section)
+
+
+def parse_config(schema: type[Schema], values: Mapping[str, Any]) -> Schema:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        problems = (_describe(problem, values, schema.model_fields) for problem in error.errors())
+        raise InputError("; ".join(problems)) from error
+
+
+def _describe(problem: Mapping[str, Any], values: Mapping[str, Any], top: Iterable[str]) -> str:
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not problem["loc"]:
+        return reason
+    *groups, last = problem["loc"]
+    key = ".".join(map(str, problem["loc"]))
+    if problem["type"] == "extra_forbidden":
+        known = reduce(lambda group, name: group[name], groups, values) if groups else top
+        hint = ""
+        if guesses := difflib.get_close_matches(str(last), [k for k in known if k != last]):
+            hint = f" (did you mean {guesses[0]}?)"
+        elif groups and "_target_" in known:
+            hint = f" of this {groups[-1]}; --help lists the choices for {groups[-1]}="
+        return f"{key} is not a setting{hint}"
+    if isinstance(problem["input"], dict):
+        return f"{key}: {reason}"
+    return f"{key}={problem['input']}: {reason}"

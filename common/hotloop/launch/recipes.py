@@ -1,0 +1,156 @@
+"""`@recipe`: a config, a `build` and a `main`, as a command."""
+
+import gc
+import inspect
+import runpy
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+
+from hotloop import sharding
+from hotloop.inputs import InputError
+from hotloop.launch import device
+from hotloop.launch.arguments import accepting_any_key, normalized
+from hotloop.launch.auto.choice import without_auto
+from hotloop.launch.command import run_command
+from hotloop.launch.composing import Configs, resolved, share_configs
+from hotloop.launch.config import Config, RunConfig, parse_config
+from hotloop.launch.ending import exit_unless_well, say_finished
+from hotloop.launch.job import Job, opened_job, without_resumable_keys
+from hotloop.launch.members import Members, require_sweepable
+from hotloop.launch.resumable import ResumableConfig, devices_for, is_sweep
+from hotloop.launch.worker import Use
+from hotloop.loop.members import Group
+from hotloop.measure.workload import Workload
+from hotloop.run import Recorder, RunFailed, Task
+from hotloop.sweep.training import shapes_of, uses_vmap
+
+_LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs
+
+
+def recipe(
+    schema: type[Config], build: Callable[[Config], Task], *, config_path: str, config_name: str
+) -> Callable[[Callable[[Config, Task, Recorder], object]], "Recipe"]:
+    """Like `hydra.main`. `main` gets the checked config, `build(cfg)`, and its run's recorder."""
+
+    def decorate(main: Callable[[Config, Task, Recorder], object]) -> Recipe:
+        file = Path(inspect.getfile(main)).absolute()
+        return Recipe(schema, build, main, Configs(file, config_path, config_name))
+
+    return decorate
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Call it to run the command line, or take its task: `build(configure("seed=1"))`."""
+
+    schema: type[RunConfig]
+    build: Callable[[Any], Task]
+    main: Callable[[Any, Task, Recorder], object]
+    configs: Configs
+
+    def __call__(self) -> None:
+        if self.main.__module__ != _LOADED:
+            run_command(self.schema, self.configs, self.main, self._run_job)
+
+    def compose(self, *overrides: str) -> DictConfig:
+        share_configs()
+        arguments = normalized(list(overrides), resumable=False)
+        try:
+            return self.configs.compose(
+                accepting_any_key(arguments, self.configs.folder, self.configs.name)
+            )
+        except HydraException as error:
+            raise InputError(str(error).strip()) from error
+
+    def configure(self, *overrides: str) -> Any:
+        """The checked config for these overrides."""
+        composed = self.compose(*overrides)
+        HydraConfig.instance().set_config(composed)  # for a value such as ${hydra:runtime.cwd}
+        own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        values = without_resumable_keys(self.schema, resolved(own), overrides)
+        return parse_config(self.schema, without_auto(values, None)[0])
+
+    def _run_job(self, values: dict[str, Any]) -> float | None:
+        file = self.configs.recipe
+        with opened_job(self.schema, file, values, lambda v: partial(load_work, file, v)) as job:
+            return self._run_sweep(job) if is_sweep(job.cfg) else self._run_alone(job)
+
+    def _run_alone(self, job: Job) -> float | None:
+        cfg = job.cfg
+        saving = cfg.checkpoint if isinstance(cfg, ResumableConfig) else None
+        run = job.recorder(cfg.logger(), devices_for(cfg), saving)
+        if run.finished_earlier():
+            say_finished(job.folder, run)
+        else:
+            try:
+                self.main(cfg, self.build(cfg), run)
+            except RunFailed:
+                exit_unless_well(run)  # a signal or a NaN is the cause of whatever followed
+                raise
+        exit_unless_well(run)
+        return run.score
+
+    def _run_sweep(self, job: Job) -> float | None:
+        """The members share one loop, so this takes the place of `main`."""
+        members = Members(job, devices_for(job.cfg))
+        if not members.unfinished:
+            say_finished(job.folder, next(iter(members.configs)))
+            return members.conclude()
+        task = self.build(job.cfg)
+        starts = [task.start(members.configs[run]) for run in members.unfinished]
+        with task.scope():
+            for run, chunk in members.chunks(task.loop, starts, task.source):
+                run.log(chunk)
+        for run in members.unfinished:
+            if run.has_ended:
+                task.finish(run)
+        return members.conclude()
+
+
+def load_recipe(file: str | Path) -> Recipe:
+    """The recipe in a file, which does not run."""
+    file = Path(file).expanduser().absolute()
+    if str(file.parent) not in sys.path:
+        sys.path.insert(0, str(file.parent))  # as `python FILE` would
+    for value in runpy.run_path(str(file), run_name=_LOADED).values():
+        if isinstance(value, Recipe):
+            return value
+    raise InputError(f"{file} has no function under hotloop.launch's @recipe")
+
+
+def load_work(
+    file: Path, settings: Sequence[str] | dict[str, Any], folder: Path, use: Use
+) -> NoReturn:
+    """A worker's `Loader`, for overrides or for a config's values. It needs no folder."""
+    loaded = load_recipe(file)
+    gc.freeze()  # as in a run
+    cfg: Any
+    if isinstance(settings, dict):
+        cfg = parse_config(loaded.schema, settings)
+    else:
+        cfg = loaded.configure(*settings)
+    if isinstance(cfg, ResumableConfig) and cfg.cluster:
+        raise InputError("cluster= starts several processes: give the settings of one machine")
+    device.set_up(cfg.compilation_cache)
+    task = loaded.build(cfg)
+    start, group = task.start(cfg), None
+    if is_sweep(cfg):
+        configs = [cfg.model_copy(update=keys) for keys in cfg.sweep.members]
+        starts = [task.start(each) for each in configs]
+        require_sweepable(configs, starts)
+        start = starts[0]
+        alike = [each for each in starts if shapes_of(each) == shapes_of(start)]
+        group = Group(alike, uses_vmap(cfg.sweep.method), devices_for(cfg))
+    else:
+        mesh = sharding.mesh_of(devices_for(cfg))
+        start = start._replace(state=sharding.replicated(start.state, mesh))
+    with task.scope():
+        use(Workload.of(task.loop, start, cfg.steps, cfg.every, group))

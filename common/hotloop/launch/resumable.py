@@ -1,0 +1,150 @@
+"""The keys of a recipe that has checkpoints and sweeps: conf/resumable.yaml and training.yaml."""
+
+import itertools
+import math
+from functools import cache
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+
+import numpy as np
+from jax.sharding import Mesh
+from pydantic import Field, create_model, field_validator, model_validator
+
+from hotloop.inputs import Count, NonNegative, Positive
+from hotloop.launch.cluster import Cluster
+from hotloop.launch.config import RunConfig, Section, Seed
+from hotloop.launch.device import choose_devices
+from hotloop.sharding import mesh_of
+from hotloop.sweep.training import Method
+
+MAX_MEMBERS = 256
+
+T = TypeVar("T")
+Several = Annotated[list[T], Field(min_length=1, max_length=MAX_MEMBERS)]
+
+
+class Checkpointing(Section):
+    seconds: NonNegative = 60
+    keep: Annotated[int, Field(ge=0)] = 3
+
+
+class Sweep(Section):
+    """A recipe's own has a list for each of its `swept` keys as well."""
+
+    seeds: Several[Seed] | None = None
+    grid: bool = True
+    method: Method = "auto"
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _counted(cls, seeds: Any) -> Any:
+        return list(range(min(seeds, MAX_MEMBERS + 1))) if type(seeds) is int else seeds
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        lengths = [len(values) for values in self._axes.values()]
+        if not self.grid and len(set(lengths)) > 1:
+            raise ValueError("with sweep.grid=false, the lists need the same length")
+        if self.grid and (count := math.prod(lengths)) > MAX_MEMBERS:
+            raise ValueError(f"it has {count:,} members; the limit is {MAX_MEMBERS}")
+        return self
+
+    @property
+    def members(self) -> list[dict[str, Any]]:
+        """The keys that each member sets. There are none if nothing is swept."""
+        combine: Any = itertools.product if self.grid else zip
+        rows = combine(*self._axes.values())
+        return [dict(zip(self._axes, row, strict=True)) for row in rows if row]
+
+    @property
+    def _axes(self) -> dict[str, list[Any]]:
+        axes = {key: values for key, values in self if key not in Sweep.model_fields}
+        return {key: values for key, values in (axes | {"seed": self.seeds}).items() if values}
+
+
+class ResumableConfig(RunConfig):
+    """A subclass says which of its keys a sweep may vary, and which a resume may change."""
+
+    swept: ClassVar[tuple[str, ...]] = ()  # `start` must put them in the state
+    stopping_rules: ClassVar[tuple[str, ...]] = ()  # a change lets a converged run go on
+    data_keys: ClassVar[tuple[str, ...]] = ()  # may change, if the data stays the same
+    may_change: ClassVar[tuple[str, ...]] = ()  # any others
+    data_parallel: ClassVar[bool] = False  # whether devices can share a batch
+
+    resume: str | None = None
+    checkpoint: Checkpointing = Checkpointing()
+    sweep: Sweep = Field(default={}, validate_default=True)
+    devices: Any = "auto"
+    cluster: Cluster | None = None
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _with_own_lists(cls, sweep: Any) -> Sweep:
+        return _sweep_of(cls).model_validate(sweep)
+
+    @field_validator("devices")
+    @classmethod
+    def _count_or_word(cls, devices: Any) -> Any:
+        if devices not in ("auto", "all") and not (type(devices) is int and devices > 0):
+            raise ValueError("should be auto, all, or a number from 1")
+        return devices
+
+    @model_validator(mode="after")
+    def _sweep_fits(self) -> Self:
+        if self.sweep.members and (self.loop.mode in ("manual", "jit") or self.loop.whole):
+            raise ValueError("a sweep in one program needs loop=scan or graph, without loop.whole")
+        if self.sweep.members and self.cluster:
+            raise ValueError("a sweep in one program runs on one machine, without cluster")
+        return self
+
+
+class Rates(NamedTuple):
+    """For the state: as constants, each new value would need a new program."""
+
+    lr: Any
+    weight_decay: Any
+
+
+class TrainingKeys(ResumableConfig):
+    swept = "lr", "weight_decay"
+    data_parallel = True
+
+    batch_size: Count
+    lr: Positive
+    weight_decay: NonNegative
+
+    @property
+    def rates(self) -> Rates:
+        return Rates(np.float32(self.lr), np.float32(self.weight_decay))
+
+
+class TrainingConfig(TrainingKeys):
+    """For a model that is trained on batches."""
+
+    @property
+    def mesh(self) -> Mesh | None:
+        """The devices that share each batch, if there are several."""
+        return None if is_sweep(self) else mesh_of(devices_for(self))
+
+
+def is_sweep(cfg: RunConfig) -> bool:
+    return isinstance(cfg, ResumableConfig) and bool(cfg.sweep.members)
+
+
+def devices_for(cfg: RunConfig, data_parallel: bool | None = None) -> list[Any]:
+    """None are chosen for a recipe without the `devices` key."""
+    if not isinstance(cfg, ResumableConfig):
+        return []
+    if data_parallel is None:
+        data_parallel = cfg.data_parallel
+    return choose_devices(
+        cfg.devices, sweep=is_sweep(cfg), cluster=bool(cfg.cluster), data_parallel=data_parallel
+    )
+
+
+@cache
+def _sweep_of(schema: type[ResumableConfig]) -> type[Sweep]:
+    lists: dict[str, Any] = {}
+    for key in schema.swept:
+        value: Any = schema.model_fields[key].rebuild_annotation()
+        lists[key] = Several[value] | None, None
+    return create_model("Sweep", __base__=Sweep, **lists)

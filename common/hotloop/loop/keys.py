@@ -1,0 +1,23 @@
+"""Random keys among arrays that go to the host and back. NumPy has no dtype for them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from numpy.typing import NDArray
+
+
+def to_numpy(x: Any) -> NDArray[Any]:
+    """A key becomes its bits."""
+    return np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+
+
+def wrap_keys_like(template: Any, array: Any) -> Any:
+    """Undo `to_numpy(template)`."""
+    if _is_key(template):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(template))
+    return array
+
+
+def _is_key(x: Any) -> bool:
+    return hasattr(x, "dtype") and jax.numpy.issubdtype(x.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,316 @@
+"""`Recorder`: one run's folder, from its first or a stored step to its results."""
+
+import logging
+import math
+import operator
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, astuple, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+
+from hotloop import sharding
+from hotloop.files import save_figure, save_json
+from hotloop.inputs import InputError
+from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
+from hotloop.run import folder as files
+from hotloop.run.changes import MayChange
+from hotloop.run.curves import plot_curves
+from hotloop.run.keeper import Keeper, Saver, fingerprint, require_ahead
+from hotloop.run.loggers import Console, Labels, Logger, RunInfo
+from hotloop.run.metrics import MetricsFile, scalars
+from hotloop.run.objective import objective_label, objective_of
+from hotloop.run.results import RESULT_FORMAT, read_result, strict_json
+from hotloop.run.signals import ending_on_signals
+from hotloop.run.utilization import Meter
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LOADER_MATTERS_FROM = 0.1  # of the run's time
+
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Use it in a `with` block. That ends with `NonFiniteError` if the run diverged.
+
+    Args:
+        steps: at which the run is to end.
+        config: plain values for config.yaml. A resume must bring the same, but for `may_change`.
+        objective: the metric or result that picks the best chunk, and ranks runs.
+        resume: continue the run in `folder`, if there is one.
+        keep, save_seconds: how many of the latest checkpoints, and the time between them.
+        devices: that share each batch. Of several processes, only the first writes.
+    """
+
+    last: Chunk
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        steps: int,
+        *,
+        config: Mapping[str, Any] | None = None,
+        objective: str | None = None,
+        logger: Logger | None = None,
+        resume: bool = False,
+        may_change: MayChange | None = None,
+        keep: int = 3,
+        save_seconds: float = 60,
+        utilization: bool = False,
+        trace: bool = False,
+        devices: Sequence[Any] = (),
+        labels: Labels | None = None,
+    ) -> None:
+        self.folder, self.steps = Path(folder).expanduser(), steps
+        self.config = {**files.as_stored(config or {}), "steps": steps}
+        self.objective, self.logger = objective, logger or Console()
+        self.labels, self.devices = labels or Labels(), devices
+        self.resumed = resume and (self.folder / files.CONFIG_FILE).exists()
+        self.writes = jax.process_index() == 0
+        self.failure: NonFiniteError | None = None
+        self.signals: list[int] = []
+        self.score: float | None = None  # the objective's value, once finished
+
+        self._may_change, self._keep, self._seconds = may_change or MayChange(), keep, save_seconds
+        self._utilization, self._trace = utilization, trace
+        self._keeper = Keeper(self.folder, self.config, objective, keep)
+        self._metrics = MetricsFile(self.folder / files.METRICS_FILE)
+        self._meter, self._saver = Meter(False, None), Saver([], math.inf)
+        self._earlier = Timing(0.0, 0, 0.0, 0)  # before a resume
+        self._restored = False
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        self.open()
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close()
+        if self.failure and not kind:
+            raise self.failure
+
+    def open(self) -> None:
+        """Take the folder, unless it holds another run."""
+        if not self.writes:
+            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            stack.enter_context(files.claimed(self.folder))
+            if self.resumed:
+                self._may_change.check(files.read_config(self.folder), self.config, self.folder)
+            else:
+                files.require_unused(self.folder)
+            stack.callback(self.logger.close)
+            self._cleanup = stack.pop_all()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    @property
+    def best(self) -> Chunk | None:
+        """By the objective, of all chunks so far."""
+        return self._keeper.best
+
+    @property
+    def has_ended(self) -> bool:
+        """False for a member whose turn had not come when its sweep was interrupted."""
+        return hasattr(self, "last") and self.last.status is not Status.RUNNING
+
+    def finished_earlier(self) -> bool:
+        """Whether the stored run has reached the end that is now asked for."""
+        return bool(sharding.broadcast(np.array(self.writes and self._read_end())))
+
+    def restore(self, state: Any, data: Any = None) -> tuple[Any, int]:
+        """The state and step to go on from: `state` and 0, unless the run is resumed.
+
+        A run that had ended gets `steps`, so no chunk is left. `data` must be what it was.
+        """
+        step, status, self._restored = 0, Status.RUNNING, True
+        self._keeper.fingerprint = fingerprint(data) if self.writes else 0
+        if self.writes and self.resumed and self._resume(state):
+            state, step, status = self.last.state, self.last.step, self.last.status
+        if jax.process_count() > 1:
+            step, number = sharding.broadcast(np.array([step, status])).tolist()
+            state, status = sharding.broadcast(state) if step else state, Status(number)
+            if not self.writes:
+                self.last = Chunk(step, state, {}, None, {}, status, self._earlier)
+        if not self.labels.member:
+            state = sharding.replicated(state, sharding.mesh_of(self.devices))
+        return state, step if status is Status.RUNNING else self.steps
+
+    @contextmanager
+    def watching(self, loop: Loop) -> Iterator[None]:
+        """Run the loop in this block. A signal or a non-finite loss ends it, with a checkpoint."""
+        with watching_all([self], loop, self.folder):
+            try:
+                yield
+            except NonFiniteError as failure:
+                self.failure = failure
+
+    def log(self, chunk: Chunk) -> None:
+        """Add a row of the chunk's scalar metrics and report. The next checkpoint may take it."""
+        total = map(operator.add, astuple(self._earlier), astuple(chunk.timing))
+        self.last = chunk = replace(chunk, timing=Timing(*total))
+        if self.writes:
+            row = scalars({**chunk.metrics, **chunk.report}) | self._meter.read(chunk)
+            self._metrics.add({"step": chunk.step, **row}, self._meter.columns)
+            self.logger.log(chunk.step, row, chunk.timing)
+            self._keeper.offer(chunk)
+
+    def save_if_due(self) -> None:
+        """Start on a checkpoint of the last logged chunk, in a thread."""
+        self._saver.save_if_due()
+
+    def show(self, text: str) -> None:
+        """Print, unless this is one of a sweep's members."""
+        if self.writes and not self.labels.member:
+            print(text, flush=True)
+
+    def store(self, write: Callable[[Any, Path], None]) -> None:
+        """Call `write(state, folder)` for the last state, and in best/ for the best one."""
+        if self.writes:
+            write(self.last.state, self.folder)
+        if self.best:
+            (self.folder / files.BEST).mkdir(exist_ok=True)
+            write(self.best.state, self.folder / files.BEST)
+
+    def finish(self, result: Mapping[str, Any], **plots: "Figure") -> None:
+        """Write result.json and the plots, and print the result's `warnings`."""
+        if not self.writes:
+            return
+        interrupted = self.last.status is Status.INTERRUPTED
+        if interrupted and self._restored and signal.SIGTERM in self.signals:
+            self.logger.preempted()
+        record = self._record(result)
+        self._metrics.catch_up()
+        for name, figure in {"curves": plot_curves(self._metrics.rows), **plots}.items():
+            save_figure(figure, self.folder / f"{name}.png")
+        save_json(record, self.folder / files.RESULT_FILE)  # last, as the sign that all is there
+        self.logger.finish(record)
+        if self.labels.member:
+            return
+        timing = self.last.timing
+        if (share := timing.loader_wait_s / timing.run_s) > LOADER_MATTERS_FROM:
+            log.warning("The device waited for the loader for %.0f%% of the run.", 100 * share)
+        log.info("Results are in %s", self.folder)
+        for warning in result.get("warnings", ()):
+            print(f"warning: {warning}", file=sys.stderr)
+
+    def _read_end(self) -> bool:
+        if not (self.resumed and (self.folder / files.RESULT_FILE).exists()):
+            return False
+        record = read_result(self.folder)
+        if not self.labels.member:
+            require_ahead(self.steps, record.steps)
+        if record.stopped == "non_finite":
+            step = record.bad_step or 0
+            message = f"the run in {self.folder} diverged at step {step}, and would do so again"
+            self.failure, finished = NonFiniteError(message, step, None), True
+        elif record.stopped == "converged":
+            finished = not self._may_change.has_new_rule(
+                files.read_config(self.folder), self.config
+            )
+        else:
+            finished = record.stopped != "interrupted" and record.steps >= self.steps
+        self.score = record.score if finished else None
+        return finished
+
+    def _resume(self, template: Any) -> bool:
+        found, folder = self._keeper.restore(template, self._may_change), self.folder
+        result, damage = folder / files.RESULT_FILE, self._keeper.found_damage
+        had_ended = result.exists() and read_result(folder).stopped != "interrupted"
+        loses_rows = (damage or not found) and (folder / files.METRICS_FILE).exists()
+        if had_ended or loses_rows:
+            files.copy_to_earlier(folder)
+        result.unlink(missing_ok=True)
+        if not found:
+            log.warning("%s has no usable checkpoint, so it starts again from step 0", folder)
+            return False
+        self.last, rows = found
+        self._metrics = MetricsFile(folder / files.METRICS_FILE, rows)
+        self._earlier = self.last.timing
+        level = logging.WARNING if damage else logging.INFO
+        log.log(level, "Resuming %s from step %d", folder, self.last.step)
+        return True
+
+    @contextmanager
+    def _recording(self, loop: Loop) -> Iterator[None]:
+        if self.resumed and not self._restored and self._keep:
+            raise InputError("a resumed run must call run.restore(state) before its loop")
+        if not self.resumed:
+            files.require_unused(self.folder)
+        if not isinstance(self.config.get("loop"), dict):
+            self.config["loop"] = asdict(loop.settings)
+        self._keeper.donated = loop.settings.donate
+        files.save_config(self.folder, self.config)
+        self._metrics.rewrite()
+        info = RunInfo(self.folder, self.config, self.resumed, self.labels)
+        self.logger.open(info, self._metrics.rows.copy())
+        self.logger.start(self.steps)
+        try:
+            yield
+        finally:
+            self.logger.stop()
+            if not self._metrics.rows:  # leave the folder free for another try
+                (self.folder / files.METRICS_FILE).unlink()
+
+    def _saving(self) -> Callable[[], None]:
+        return self._keeper.saving(self._metrics.rows)
+
+    def _record(self, result: Mapping[str, Any]) -> dict[str, Any]:
+        last, loop = self.last, self.config["loop"]
+        devices = self.devices or sharding.devices_of(last.state)
+        record: dict[str, Any] = {
+            "format": RESULT_FORMAT,
+            "recipe": self.labels.recipe,
+            "loop": loop["mode"],
+            "whole": loop["whole"],
+            "device": devices[0].device_kind,
+            "devices": len(devices),
+            "stopped": last.status.name.lower(),
+            "steps": last.step,
+            "timing": {
+                "compile_s": last.timing.compile_s,
+                "compilations": last.timing.compilations,
+                "run_s": last.timing.run_s,
+                "steps_per_s": last.timing.steps_per_s,
+                "loader_wait_s": last.timing.loader_wait_s,
+            },
+            **self._meter.summary(),
+            "result": strict_json(result),
+        }
+        values = self._metrics.rows[-1] | record["result"]
+        self.score = objective_of(self.objective, values)
+        if self.objective not in (*values, None, self.labels.optional_objective):
+            log.warning("objective=%s is none of this run's %s", self.objective, ", ".join(values))
+        if self.failure:
+            record["bad_step"], self.score = self.failure.step, math.inf
+        if self.objective and self.score is not None:
+            name, value = objective_label(self.objective), strict_json(self.score)
+            record["objective"] = {"name": name, "value": value}
+        return record
+
+
+@contextmanager
+def watching_all(runs: Sequence[Recorder], loop: Loop, folder: Path) -> Iterator[None]:
+    """`watching`, for runs that share a program, and so its meter, signals and saving thread."""
+    first, writers = runs[0], [run for run in runs if run.writes]
+    trace_folder = folder / "trace" if first._trace and first.writes else None
+    meter = Meter(first._utilization and first.writes, trace_folder, first.labels.member)
+    saver = Saver([run._saving for run in writers if run._keep], first._seconds)
+    with ExitStack() as stack:
+        for run in writers:
+            stack.enter_context(run._recording(loop))
+        signals = stack.enter_context(ending_on_signals(loop))
+        for run in runs:
+            run.signals, run._meter, run._saver = signals, meter, saver
+        with saver, meter.running():
+            yield

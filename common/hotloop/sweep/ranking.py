@@ -1,0 +1,152 @@
+"""Rank the runs in a sweep's folder by their objective, as a table and a plot."""
+
+import argparse
+import csv
+import io
+import logging
+import math
+import os
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tabulate import tabulate
+
+from hotloop.files import as_text, atomic_write, save_figure
+from hotloop.inputs import InputError
+from hotloop.run.changes import is_among
+from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened, read_config
+from hotloop.run.results import Result, read_result
+from hotloop.sweep.ranking_plot import plot_ranking
+
+MAX_RUNS = 10_000
+_NOT_OF_THE_WORK = "resume", "logger", "cluster", "sweep", "checkpoint"
+
+log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    name: str
+    config: dict[str, Any]
+    result: Result | None
+
+    @property
+    def stopped(self) -> str:
+        return self.result.stopped if self.result else "unfinished"
+
+    @property
+    def score(self) -> float:
+        """Infinite for a run that did not end well, which cannot be compared."""
+        score = self.result.score if self.result else None
+        return math.inf if score is None or self.stopped == "interrupted" else score
+
+
+def main(argv: list[str] | None = None, prog: str | None = None) -> None:
+    parser = argparse.ArgumentParser(prog=prog, description=__doc__)
+    parser.add_argument("folder", type=Path, help="it gets ranking.csv and ranking.png")
+    try:
+        print(rank(parser.parse_args(argv).folder.expanduser()))
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+def rank(folder: Path) -> str:
+    """Write ranking.csv and ranking.png, and return the tables. Test scores are left out."""
+    entries = sorted(_entries(folder), key=lambda entry: entry.score)
+    names = {e.result.objective.name for e in entries if e.result and e.result.objective}
+    if len(names) > 1:
+        raise InputError(f"the runs in {folder} have different objectives: {', '.join(names)}")
+    if not names:
+        log.warning("No run has an objective to be ranked by: see the key `objective`.")
+    objective, keys = next(iter(names), "objective"), _varying(entries)
+
+    header = ["rank", "run", *keys, objective, "stopped", "at_step", "steps_per_s"]
+    rows: list[list[Any]] = [
+        [
+            place if entry.score < math.inf else None,
+            entry.name,
+            *(entry.config.get(key) for key in keys),
+            entry.score if entry.score < math.inf else None,
+            entry.stopped,
+            entry.result and entry.result.steps,
+            entry.result and entry.result.timing.get("steps_per_s"),
+        ]
+        for place, entry in enumerate(entries, start=1)
+    ]
+    text = io.StringIO()
+    cells = ([as_text(x) if isinstance(x, str) else x for x in row] for row in [header, *rows])
+    csv.writer(text, lineterminator="\n").writerows(cells)
+    with atomic_write(folder / "ranking.csv") as file:
+        file.write(text.getvalue().encode())
+    settings = {key: [entry.config.get(key) for entry in entries] for key in keys}
+    settings = settings or {"run": [entry.name for entry in entries]}
+    figure = plot_ranking(settings, [entry.score for entry in entries], objective)
+    save_figure(figure, folder / "ranking.png")
+
+    tables = [_table(rows, header)]
+    if "seed" in keys:
+        tables.append(_over_seeds(entries, [key for key in keys if key != "seed"], objective))
+    return "\n\n".join(tables)
+
+
+def _entries(root: Path) -> list[Entry]:
+    if not root.is_dir():
+        raise InputError(f"{root} is not a folder")
+    entries = []
+    for place, folders, files in os.walk(root):
+        folders[:] = sorted((f for f in folders if f[0] != "."), key=lambda f: (len(f), f))
+        if CONFIG_FILE in files and {METRICS_FILE, RESULT_FILE} & set(files):
+            folder, folders[:] = Path(place), []
+            try:
+                config = _settings(read_config(folder))
+                result = read_result(folder) if RESULT_FILE in files else None
+                entries.append(Entry(str(folder.relative_to(root)), config, result))
+            except InputError as error:
+                log.warning("Left out, as %s", error)
+        if len(entries) > MAX_RUNS:
+            raise InputError(f"{root} holds more than {MAX_RUNS:,} runs")
+    if not entries:
+        raise InputError(f"there is no run in {root}")
+    return entries
+
+
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """Flat, with `model: MLP` for a group's `_target_`."""
+    settings = {}
+    for key, value in flattened(config).items():
+        if key.endswith("._target_"):
+            key, value = key.removesuffix("._target_"), str(value).rpartition(".")[2]
+        if not is_among(key, _NOT_OF_THE_WORK):
+            settings[key] = str(value) if isinstance(value, list) else value
+    return settings
+
+
+def _varying(entries: list[Entry]) -> list[str]:
+    """A key that only some choices of a group have, and with one value, says nothing new."""
+    values = defaultdict(set)
+    for entry in entries:
+        for key, value in entry.config.items():
+            values[key].add(value)
+    return [key for key, seen in values.items() if len(seen) > 1]
+
+
+def _over_seeds(entries: list[Entry], keys: list[str], objective: str) -> str:
+    scores = defaultdict(list)
+    for entry in entries:
+        scores[tuple(entry.config.get(key) for key in keys)].append(entry.score)
+    rows = []
+    for setting, each in sorted(scores.items(), key=lambda item: statistics.fmean(item[1])):
+        sound = max(each) < math.inf
+        spread = statistics.stdev(each) if sound and len(each) > 1 else None
+        rows.append([*setting, len(each), statistics.fmean(each) if sound else None, spread])
+    return _table(rows, [*keys, "seeds", f"mean {objective}", "std"])
+
+
+def _table(rows: list[list[Any]], header: list[str]) -> str:
+    def cell(x: Any) -> Any:
+        return (f"{x:,.0f}" if 1e3 <= abs(x) < 1e7 else f"{x:.4g}") if isinstance(x, float) else x
+
+    cells = [list(map(cell, row)) for row in rows]
+    return tabulate(cells, header, "pipe", disable_numparse=True, missingval="-")

@@ -4,7 +4,7 @@ VENV ?= .venv
 RECIPE ?= image_classif
 BIN := $(VENV)/bin
 
-.PHONY: run compare compare-all test lint bench
+.PHONY: run compare compare-all plan test test-all lint bench
 
 run: $(VENV)/.installed  ## make run ARGS="loop=jit model=cnn"
 	$(BIN)/python recipes/image_classif.py $(ARGS)
@@ -15,8 +15,14 @@ compare: $(VENV)/.installed  ## make compare ARGS="model=cnn --out DIR"
 compare-all: $(VENV)/.installed
 	$(BIN)/python scripts/compare_all.py $(ARGS)
 
+plan: $(VENV)/.installed-plan  ## make plan RECIPE=resnet ARGS="--gpu a100"
+	$(BIN)/python scripts/plan.py $(RECIPE) $(ARGS)
+
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+
+test-all: $(VENV)/.installed-dev $(VENV)/.installed-plan
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -6,14 +7,22 @@ from hypothesis import settings
 
 from nvidia_stand_in import Driver
 
+gc.set_threshold(100_000, 20, 20)  # a worker's heap grows large, and Python would keep searching it
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One for all of xdist's workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, shared_folder):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("HOTLOOP_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("HOTLOOP_CACHE_DIR", str(shared_folder / "cache"))
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
         yield
@@ -34,10 +43,12 @@ def private_wandb(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def quick_compilation(request):
-    """Most of the suite's time would go to LLVM. Marked tests, and subprocesses, keep all of it."""
+def quick_compilation(request, monkeypatch):
+    """Most of the suite's time would go to LLVM. Marked tests, and their children, keep it all."""
     optimized = request.node.get_closest_marker("optimized")
     jax.config.update("jax_disable_most_optimizations", not optimized)
+    if not optimized:
+        monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
 
 @pytest.fixture

@@ -3,12 +3,12 @@
 import os
 import socket
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 
 import psutil
 
+from forking import Forked
 from support import RECIPE
 
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -17,9 +17,8 @@ PATIENCE_S = 300
 
 @contextmanager
 def started(folder, *overrides, recipe=RECIPE, env=None, **streams):
-    arguments = [sys.executable, recipe, f"hydra.run.dir={folder}", *overrides]
-    environment = os.environ | (env or {})
-    with subprocess.Popen(arguments, text=True, env=environment, **streams) as process:
+    arguments = [recipe, f"hydra.run.dir={folder}", *overrides]
+    with Forked(arguments, os.environ | (env or {}), **streams) as process:
         try:
             yield process
         finally:
@@ -67,4 +66,4 @@ def has_ended(pid):
 def living_workers():
     """Those of `compare`, `plan` and `auto` that this process has started."""
     children = (c for c in psutil.Process().children() if c.status() != psutil.STATUS_ZOMBIE)
-    return [child for child in children if "hotloop.run.worker" in " ".join(child.cmdline())]
+    return [child for child in children if "hotloop.launch.worker" in " ".join(child.cmdline())]

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import json
+import re
 import struct
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from hotloop.loop import minibatch
 from hotloop.run.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
+RELEASE = ROOT / "tests/fixtures/release_1"  # its recipes, configs and docs' code, unchanged
 RECIPE = ROOT / "recipes" / "image_classif.py"
 
 MODES = {
@@ -27,12 +29,21 @@ MODES = {
 every_mode = pytest.mark.parametrize("mode", MODES.values(), ids=list(MODES))
 chunked_modes = pytest.mark.parametrize("mode", ["manual", "jit", "scan"])
 
+
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 KEY = jax.random.key(7)
 POINTS = np.random.default_rng(0).normal(3, 1, (23, 2)).astype(np.float32)
 
 
 def recipe_file(name):
     return ROOT / "recipes" / f"{name}.py"
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
 
 
 def noisy_descent(x, batch, key):

@@ -9,59 +9,84 @@ import pytest
 from chains import random_flow
 from hotloop.flows import storage
 from hotloop.loop import Status
-from support import ROOT, assert_close
+from support import RELEASE, ROOT, assert_close, code_blocks
 
 
-def run_page(name, **names):
-    for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs" / name).read_text(), re.S):
-        exec(block, names)
-    return names
+@pytest.fixture(
+    params=[ROOT, pytest.param(RELEASE, marks=pytest.mark.slow)], ids=["now", "release"]
+)
+def run_page(request):
+    def run(name, **names):
+        for block in code_blocks(request.param / "docs" / name, "python"):
+            exec(block, names)
+        return names
+
+    return run
 
 
-def test_the_engines_example_runs():
+def test_the_engines_example_runs(run_page):
     names = run_page("engine.md")
     assert names["chunk"].status is Status.CONVERGED
     assert_close(names["solutions"].state.tolist(), [[1, 2, 3]] * 8, 1e-2)
 
 
-def test_every_loop_in_the_guide_learns_the_same():
+def test_every_loop_in_the_guide_learns_the_same(run_page):
     names = run_page("for_or_scan.md")
     assert_close([w.tolist() for w in [*names["results"], names["w"]]], [[1, 2, 3]] * 6, 1e-2)
 
 
-def test_both_tools_catch_the_examples_uneven_batches():
+def test_both_tools_catch_the_examples_uneven_batches(run_page):
     names = run_page("diagnose.md")
     assert names["activity"].compilations["jit(train_step)"] == 2
     (finding,) = names["diagnosis"].findings
     assert "from float32[33, 16] to float32[32, 16]" in finding.problem
 
 
-def test_the_mbar_example_finds_the_known_answers():
+def test_the_mbar_example_finds_the_known_answers(run_page):
     names = run_page("mbar.md")
     assert_close(names["mean"], np.arange(3), 0.06)
     assert_close(names["f_narrow"], np.log(2) / 2, 0.06)
     assert_close(names["spread"], names["estimate"].df, 0.01)
 
 
-def test_the_flow_example_runs(tmp_path):
+def test_the_flow_example_runs(run_page, tmp_path):
     storage.save(random_flow([None, None]), tmp_path / "flow.npz")
     names = run_page("flow.md", folder=tmp_path)
     assert np.isfinite(names["log_density"]).sum() == 1000
     assert np.isfinite(names["gradient"]).sum() == 2
 
 
-def test_every_loop_in_the_tutorial_learns():
-    losses = run_page("tutorial.md")["losses"]
+@pytest.mark.slow
+def test_every_loop_in_the_tutorial_learns(run_page):
+    names = run_page("tutorial.md")
+    losses = names["losses"]
     assert len(losses) == 7
-    assert losses.pop("ordinary") < 3
+    # The ordinary loop takes too few steps to learn much, so it is held to the jitted one's loss.
+    del losses["ordinary"]
+    ends = []
+    for step in names["step"], names["jitted"]:
+        names["generator"] = np.random.default_rng(1)
+        ends.append(names["ordinary"](30, step))
+    names["generator"] = np.random.default_rng(1)
+    untrained = names["ordinary"](
+        30, lambda state, batch: (state, names["jitted"](state, batch)[1])
+    )
+    assert ends[0] == pytest.approx(ends[1], rel=1e-4)
+    assert ends[0] < 0.8 * untrained
     assert max(losses.values()) < 0.15
 
 
-def test_orbax_alone_opens_a_checkpoint():
+def test_orbax_alone_opens_a_checkpoint(run_page):
     assert run_page("checkpoints.md", folder=ROOT / "tests/fixtures/run_1")["kernel"].shape == (
         64,
         2,
     )
+
+
+def test_the_readmes_example_learns():
+    names = {}
+    exec(*code_blocks(ROOT / "README.md", "python"), names)
+    assert_close(names["chunk"].state, 3)
 
 
 def test_every_link_leads_somewhere():

@@ -55,6 +55,7 @@ def test_a_users_recipe_is_compared_in_every_mode(own_recipe, tmp_path, capfd):
         main([own_recipe, "--out", str(out)])
 
 
+@pytest.mark.slow
 def test_a_sweep_sets_the_key_and_keeps_what_it_has_if_a_value_fails(own_recipe, tmp_path, capfd):
     with pytest.raises(SystemExit) as ending:
         main([own_recipe, "--sweep", "size=3,big", "--modes", "scan,jit", "--out", ".", *QUICK])
@@ -66,6 +67,7 @@ def test_a_sweep_sets_the_key_and_keeps_what_it_has_if_a_value_fails(own_recipe,
     assert jit["flops_per_s"] == pytest.approx(2 * 3 * 3 * jit["steps_per_s"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [

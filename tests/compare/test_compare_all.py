@@ -6,6 +6,7 @@ import pytest
 
 import compare_all
 from hotloop.compare.command import _parser
+from hotloop.compare.contestant import MODES
 from hotloop.files import shipped_recipes
 from processes import has_ended
 from support import ROOT
@@ -19,9 +20,10 @@ def run(out, *arguments):
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_every_recipe_is_compared_as_scan_and_as_graph(tmp_path, on_cpu):
     commands = compare_all.commands(tmp_path, tmp_path, on_cpu).values()
-    asked = [_parser(None).parse_intermixed_args(c[1:]) for c in commands if c[0] == "compare.py"]
+    loops = [command[1:] for command in commands if command[0].endswith("/compare.py")]
+    asked = [_parser(None).parse_intermixed_args(arguments) for arguments in loops]
     assert {options.recipe for options in asked} == set(shipped_recipes())
-    assert all({"scan", "graph"} <= set(options.modes) for options in asked)
+    assert all({"scan", "graph"} <= set(options.modes or MODES) for options in asked)
 
 
 @pytest.mark.slow

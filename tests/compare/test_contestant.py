@@ -8,7 +8,7 @@ from hotloop.compare.comparison import difference
 from hotloop.compare.contestant import MODES, Contestant
 from hotloop.compare.host_fed import HostFedLoop
 from hotloop.measure import nvml
-from hotloop.run.workload import Workload
+from hotloop.measure.workload import Workload
 from support import KEY, POINTS, four_points, noisy_descent
 
 WORK = Workload(noisy_descent, four_points, None, None, None, np.zeros(2), POINTS, KEY, 100, 20)
@@ -39,7 +39,7 @@ def test_the_host_fed_loop_is_fed_from_the_host_and_waits_at_each_step():
             return np.zeros(())
 
     step.lower, loop._step = jitted.lower, step
-    (chunk,) = loop.run(WORK.state, POINTS, KEY, steps=70, every=20)
+    *_, chunk = loop.run(WORK.state, POINTS, KEY, steps=70, every=20)
     assert chunk.step == len(last) == 70
 
 

@@ -15,7 +15,7 @@ from hotloop.flows.maf import MAF
 from hotloop.flows.statistics import analyse
 from hotloop.inputs import InputError
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 
 
 @pytest.fixture

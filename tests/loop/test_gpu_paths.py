@@ -11,7 +11,7 @@ from hotloop.loop import Loop, LoopError, Status
 from hotloop.loop.drivers import ScanDriver
 from hotloop.loop.lean import draw_ahead
 from hotloop.measure.gpu.compiler import gpu_branches
-from support import KEY, POINTS, assert_close, four_points, noisy_descent
+from support import KEY, POINTS, assert_close, four_points, noisy_descent, slow
 
 X0 = np.zeros(2, np.float32)
 
@@ -28,10 +28,14 @@ def sometimes_doubled(points, key, number):
 
 @pytest.mark.parametrize(
     "options",
-    [{"mode": "graph"}, {"mode": "graph", "whole": True}, {"mode": "scan", "unroll": 3}],
+    [
+        {"mode": "graph"},
+        slow({"mode": "graph", "whole": True}),
+        slow({"mode": "scan", "unroll": 3}),
+    ],
     ids=str,
 )
-@pytest.mark.parametrize("sample", [four_points, sometimes_doubled, None])
+@pytest.mark.parametrize("sample", [four_points, slow(sometimes_doubled), slow(None)])
 @settings(max_examples=3)
 @given(start=st.integers(0, 9), more=st.integers(1, 20), every=st.integers(1, 12))
 def test_a_gpus_scan_trains_as_a_jitted_step_does(options, sample, start, more, every):
@@ -95,7 +99,7 @@ def test_where_a_launch_blocks_each_chunk_is_timed_alone_and_none_is_wasted(monk
         return pending
 
     monkeypatch.setattr(ScanDriver, "launch", blocking)
-    for module in ("clock", "engine"):
+    for module in ("clock", "host"):
         monkeypatch.setattr(f"hotloop.loop.{module}.perf_counter", lambda: now[0])
     loop = Loop(lambda n, batch, key: (n + 1, {}), until=lambda n, report: n >= 60)
     chunks = list(loop.run(0, None, KEY, steps=1000, every=10))

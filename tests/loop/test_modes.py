@@ -143,7 +143,7 @@ def test_only_quick_chunks_are_queued_early_and_a_spare_one_is_dropped(
     monkeypatch, threshold_s, steps_begun
 ):
     monkeypatch.setattr(ScanDriver, "queue_ahead_below_s", threshold_s)
-    monkeypatch.setattr("hotloop.loop.engine._is_ahead", lambda *_: True)
+    monkeypatch.setattr("hotloop.loop.host._is_ahead", lambda *_: True)
     begun = []
 
     def step(n, batch, key):

@@ -1,14 +1,19 @@
+import hashlib
 import io
 import itertools
 import logging
 import runpy
+import shutil
 import signal
 import sys
+from contextlib import ExitStack
 
 import absl.logging
+import filelock
 import pytest
 
-from hotloop.run.device import set_compilation_cache
+from forking import patches_against_drawing
+from hotloop.compilation import set_compilation_cache
 from support import RECIPE
 
 
@@ -18,6 +23,17 @@ def interruptible_children():
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, previous)
+
+
+@pytest.fixture(autouse=True)
+def plots_only_where_seen(request, monkeypatch):
+    with ExitStack() as stack:
+        if not request.node.get_closest_marker("plots"):
+            monkeypatch.setenv("TESTS_DRAW_NOTHING", "1")
+            more = "hotloop.flows.plots.corner", "hotloop.mbar.plots.plot_all"
+            for patch in patches_against_drawing(*more):
+                stack.enter_context(patch)
+        yield
 
 
 @pytest.fixture
@@ -38,3 +54,19 @@ def command(tmp_path, monkeypatch):
 
     yield run
     set_compilation_cache(False)
+
+
+@pytest.fixture
+def stored(command, shared_folder, tmp_path):
+    """Like `command`, but a run is made once for all tests, and each gets a copy of its own."""
+    numbers = itertools.count()
+
+    def copy(*overrides, recipe=RECIPE):
+        name = hashlib.sha256(repr((recipe, sorted(overrides))).encode()).hexdigest()[:16]
+        original = shared_folder / f"stored-{name}"
+        with filelock.FileLock(f"{original}.lock"):
+            if not original.exists():
+                command(*overrides, recipe=recipe).rename(original)
+        return shutil.copytree(original, tmp_path / f"stored{next(numbers)}")
+
+    return copy

@@ -5,7 +5,7 @@ import re
 import pytest
 import yaml
 
-from hotloop.run.auto import race
+from hotloop.launch.auto import race
 from processes import living_workers
 from support import assert_same_run, read_result
 
@@ -28,7 +28,7 @@ def main(cfg):
             jax.debug.callback(os._exit, 9)
         if fault == "hang":
             jax.debug.callback(lambda: time.sleep(1000))
-        return x + (1.1 if fault == "wrong" else 1), {"x": x}
+        return x + (1.1 if fault == "wrong" else 1), {"x": jnp.convolve(x[None], jnp.ones(1))[0]}
 
     loop, run = Loop(step, **dict(cfg.loop)), Run(cfg.logger())
     with run.watching(loop):
@@ -60,6 +60,7 @@ def stored_loop(folder):
     return yaml.safe_load((folder / "config.yaml").read_text())["loop"]
 
 
+@pytest.mark.slow
 def test_candidates_that_crash_hang_or_differ_lose(faulty, monkeypatch):
     monkeypatch.setattr(race, "PATIENCE_S", 5)
     _, printed = faulty("+faults={jit:crash,xla:hang,unroll:wrong}")
@@ -91,6 +92,7 @@ def test_a_run_is_that_of_its_printed_overrides_and_resumes_exactly(command, cap
     folder = command(*work, "steps=20", "loop=auto")
     printed = "".join(capfd.readouterr())
     assert "lost" not in printed
+    assert "no_ynn_conv" not in printed  # an MLP has no convolution
     winner = re.search(r"auto chose: (.*)", printed)[1].split()
 
     command(f"resume={folder}", "steps=40", "loop=auto", folder=folder)

@@ -10,9 +10,9 @@ import pytest
 import yaml
 from safetensors.numpy import load_file
 
-from hotloop.run import Run
+from hotloop.run import Recorder
 from hotloop.run.checkpoints import Checkpoints
-from hotloop.run.ranking import rank
+from hotloop.sweep.ranking import rank
 from support import (
     ROOT,
     assert_close,
@@ -22,6 +22,7 @@ from support import (
     read_metrics,
     read_result,
     recipe_file,
+    slow,
     write_idx,
 )
 
@@ -30,10 +31,10 @@ WORK = "steps=60", "every=10", "model.dropout=0.2"
 
 @pytest.fixture
 def interrupted(command, monkeypatch, tmp_path):
-    """Run a command that gets SIGTERM as it logs its second chunk."""
+    """Recorder a command that gets SIGTERM as it logs its second chunk."""
 
     def run(*overrides, **options):
-        log, steps = Run.log, []
+        log, steps = Recorder.log, []
 
         def log_and_signal(run, chunk):
             log(run, chunk)
@@ -42,7 +43,7 @@ def interrupted(command, monkeypatch, tmp_path):
                 signal.raise_signal(signal.SIGTERM)
 
         with monkeypatch.context() as patch, pytest.raises(SystemExit) as caught:
-            patch.setattr(Run, "log", log_and_signal)
+            patch.setattr(Recorder, "log", log_and_signal)
             command(*overrides, folder=tmp_path / "stopped", **options)
         assert caught.value.code == 143
         return tmp_path / "stopped"
@@ -60,9 +61,10 @@ def resume(command):
 @pytest.mark.parametrize(
     ("name", "work"),
     [
-        *(("image_classif", [*WORK, f"loop={loop}"]) for loop in ("scan", "jit", "manual")),
+        *(("image_classif", [*WORK, f"loop={loop}"]) for loop in ("scan", "jit")),
+        slow("image_classif", [*WORK, "loop=manual"]),
         ("image_classif", [*WORK, "optimizer=armijo"]),
-        ("resnet", ["steps=12", "every=2", "model=resnet8", "model.width=2", "batch_size=8"]),
+        slow("resnet", ["steps=12", "every=2", "model=resnet8", "model.width=2", "batch_size=8"]),
         ("flow", ["steps=100", "every=20", "ensemble=2", "layers=1", "loop=jit"]),
     ],
 )
@@ -85,10 +87,10 @@ def test_a_resumed_run_ends_bit_for_bit_as_an_unbroken_one(
 
 
 @pytest.mark.parametrize("loop", ["loop=jit", "loop=manual", "loop.whole=true"])
-def test_another_loop_can_take_over(command, interrupted, resume, loop):
+def test_another_loop_can_take_over(stored, interrupted, resume, loop):
     work = "steps=45", "every=10"
     folder = resume(interrupted(*work), loop)
-    assert_close(final_state(folder), final_state(command(*work)), 1e-4)
+    assert_close(final_state(folder), final_state(stored(*work)), 1e-4)
 
 
 def test_a_sweep_resumes_as_one_and_a_member_alone(command, interrupted, resume):
@@ -166,16 +168,16 @@ def change_a_row(checkpoint):
         lambda checkpoint: (checkpoint / "about.json").unlink(),
     ],
 )
-def test_a_damaged_newest_checkpoint_is_passed_over(command, resume, capsys, damage):
+def test_a_damaged_newest_checkpoint_is_passed_over(stored, resume, capsys, damage):
     work = "every=10", "schedule=constant"
-    folder = resume(command(*work, "steps=20"), "steps=30")
+    folder = resume(stored(*work, "steps=20"), "steps=30")
     damage(folder / "checkpoints/30")
     capsys.readouterr()
     resume(folder, "steps=40")
     printed = capsys.readouterr().err
     assert "Checkpoint 30 is damaged" in printed and "from step 20" in printed
     assert list(folder.glob("checkpoints/damaged-30-*/state"))
-    assert_same_run(folder, command(*work, "steps=40"))
+    assert_same_run(folder, stored(*work, "steps=40"))
 
 
 @pytest.mark.parametrize(
@@ -189,8 +191,8 @@ def test_a_damaged_newest_checkpoint_is_passed_over(command, resume, capsys, dam
         ("steps=1", "steps=1 is below the 2 of the stored run"),
     ],
 )
-def test_a_config_that_no_longer_fits_is_named(command, resume, change, message):
-    folder = command("steps=2")
+def test_a_config_that_no_longer_fits_is_named(stored, resume, change, message):
+    folder = stored("steps=2")
     before = files_in(folder)
     with pytest.raises(SystemExit, match=message):
         resume(folder, "steps=4", change)
@@ -202,13 +204,13 @@ def test_a_config_that_no_longer_fits_is_named(command, resume, change, message)
     [
         (lambda c: c["model"].update(widths=[8]), r"Dense_0.bias is float32\[64\], and the rec"),
         (lambda c: c["data"].update(_target_="os.getcwd"), "calls os.getcwd"),
-        (lambda c: c["data"].update(_target_="hotloop.run.cluster.os.getcwd"), "calls hotloop"),
+        (lambda c: c["data"].update(_target_="hotloop.run.recorder.os.getcwd"), "calls hotloop"),
         (lambda c: c.update(patience=3), "another recipe"),
         (dict.clear, "is damaged"),
     ],
 )
-def test_an_edited_stored_config_is_refused(command, resume, edit, message):
-    folder = command("steps=2")
+def test_an_edited_stored_config_is_refused(stored, resume, edit, message):
+    folder = stored("steps=2")
     config = yaml.safe_load((folder / "config.yaml").read_text())
     edit(config)
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
@@ -217,8 +219,8 @@ def test_an_edited_stored_config_is_refused(command, resume, edit, message):
     assert read_result(folder)["steps"] == 2
 
 
-def test_the_wrong_recipe_or_a_folder_inside_the_run_is_named(command, resume):
-    folder = command("steps=2")
+def test_the_wrong_recipe_or_a_folder_inside_the_run_is_named(stored, resume):
+    folder = stored("steps=2")
     with pytest.raises(SystemExit, match="another recipe, image_classif"):
         resume(folder, recipe=recipe_file("resnet"))
     with pytest.raises(SystemExit, match=f"did you mean {folder}"):
@@ -232,8 +234,8 @@ def test_resume_auto_warns_without_a_fixed_folder(command, capsys):
     assert "needs hydra.run.dir" in capsys.readouterr().err
 
 
-def test_a_newer_format_is_refused_and_not_called_damaged(command, resume):
-    folder = command("steps=2")
+def test_a_newer_format_is_refused_and_not_called_damaged(stored, resume):
+    folder = stored("steps=2")
     (folder / "checkpoints/2/about.json").write_text('{"format": 2}')
     with pytest.raises(SystemExit, match=r"has format 2.* upgrade"):
         resume(folder, "steps=4")
@@ -287,7 +289,7 @@ def test_a_result_that_names_no_objective_is_ranked(tmp_path):
 
 @pytest.mark.parametrize("more", ["loop=scan", "loop=jit", "sweep.seeds=[0]"])
 def test_a_run_that_donates_keeps_the_same_checkpoints_and_best_model(command, more):
-    work = "every=20", "steps=200", "lr=0.1", "schedule=constant", "checkpoint.seconds=0", more
+    work = "every=20", "steps=160", "lr=0.1", "schedule=constant", "checkpoint.seconds=0", more
     kept, donated = (
         command(*work, f"loop.donate={donate}") / ("0" if "sweep" in more else "")
         for donate in (False, True)

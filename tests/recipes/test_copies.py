@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from hotloop.copying.command import main as copy
-from hotloop.copying.project import _QUICK_RUN, project_files
+from hotloop.copying.project import QUICK_RUN, project_files
 from support import ROOT, files_in, read_metrics, read_result, recipe_file
 
 
@@ -41,8 +41,10 @@ def environment_for(project):
     return folder / "bin/python", names
 
 
+@pytest.mark.slow
+@pytest.mark.plots
 @pytest.mark.optimized
-@pytest.mark.parametrize("name", _QUICK_RUN)
+@pytest.mark.parametrize("name", QUICK_RUN)
 def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
     copy([name, str(project := tmp_path / "my project")])
     python, installed = environment_for(project)
@@ -53,8 +55,8 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
     def run(*arguments):
         return subprocess.run([python, *arguments], cwd=project, check=True, timeout=600)
 
-    run(f"{name}.py", *_QUICK_RUN[name], "hydra.run.dir=out", "logger=wandb", "utilization=false")
-    original = command(*_QUICK_RUN[name], recipe=recipe_file(name))
+    run(f"{name}.py", *QUICK_RUN[name], "hydra.run.dir=out", "logger=wandb", "utilization=false")
+    original = command(*QUICK_RUN[name], recipe=recipe_file(name))
     assert read_result(project / "out")["result"] == read_result(original)["result"]
     assert read_metrics(project / "out") == read_metrics(original)
     assert list(project.glob("out/wandb/offline-run-*"))
@@ -67,7 +69,7 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "absent"),
     [
-        ("mbar", "vision flows compare copying checkpoints.py training.yaml optimizer"),
+        ("mbar", "vision flows compare copying released.py training.yaml optimizer"),
         ("flow", "vision mbar compare diagnosis.py model"),
         ("image_classif", "mbar flows pretrained.py resnet20.yaml finetune.yaml"),
         ("resnet", "mbar flows mlp.yaml armijo.yaml image_classif.yaml"),

@@ -26,7 +26,7 @@ MLP = "model.dropout=0.2", "optimizer=sgd", "schedule=constant", "every=10"
 
 
 def devices(count):
-    return {"JAX_NUM_CPU_DEVICES": str(count), "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"}
+    return {"JAX_NUM_CPU_DEVICES": str(count)}
 
 
 def assert_agree(folder, reference):
@@ -38,14 +38,15 @@ def assert_agree(folder, reference):
 
 
 @pytest.mark.parametrize("loop", ["loop=scan", "loop=jit", "loop=manual", "loop.whole=true"])
-def test_four_devices_train_as_one_in_every_loop(command, tmp_path, loop):
+def test_four_devices_train_as_one_in_every_loop(stored, tmp_path, loop):
     completed(tmp_path, *MLP, "steps=15", loop, "devices=all", env=devices(4))
     assert read_result(tmp_path)["devices"] == 4
-    assert_agree(tmp_path, command(*MLP, "steps=15"))
+    assert_agree(tmp_path, stored(*MLP, "steps=15"))
     if loop == "loop=scan":
         assert read_result(tmp_path)["timing"]["compilations"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", ["loop=scan", "accumulate=2 loop=jit"])
 def test_the_resnet_takes_all_devices_and_batchnorm_sees_the_whole_batch(command, tmp_path, more):
     work = *SMALL, "steps=6", "every=3", *more.split()
@@ -55,6 +56,7 @@ def test_the_resnet_takes_all_devices_and_batchnorm_sees_the_whole_batch(command
     assert_agree(tmp_path, command(*work, recipe=RESNET))
 
 
+@pytest.mark.slow
 def test_a_step_sends_only_gradients_statistics_and_metrics():
     sent = in_new_process(traffic, 4, *SMALL, "augment.cutout=2")
     assert {each.kind for each in sent.collectives} == {"all-reduce"}
@@ -72,10 +74,10 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(command, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["map", "vmap"])
-def test_a_sweep_spreads_its_members(command, tmp_path, method):
+def test_a_sweep_spreads_its_members(stored, tmp_path, method):
     completed(tmp_path, *MLP, "steps=15", "sweep.seeds=5", f"sweep.method={method}", env=devices(4))
     assert read_result(tmp_path / "4")["devices"] == 4
-    assert_agree(tmp_path / "4", command(*MLP, "steps=15", "seed=4"))
+    assert_agree(tmp_path / "4", stored(*MLP, "steps=15", "seed=4"))
 
 
 @pytest.mark.parametrize(
@@ -124,6 +126,7 @@ def photos(tmp_path):
     return "data=folder", f"data.path={write_photos(tmp_path / 'photos', 90)}"
 
 
+@pytest.mark.slow
 def test_two_processes_train_a_resnet_as_one_and_only_the_first_logs(command, tmp_path, photos):
     work, folder = (*SMALL, *photos, "steps=6", "every=3"), tmp_path / "two"
     with two_processes(folder, *work, recipe=RESNET, each=2) as processes:
@@ -134,14 +137,15 @@ def test_two_processes_train_a_resnet_as_one_and_only_the_first_logs(command, tm
     assert_agree(folder, command(*work, recipe=RESNET))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loop", ["loop=jit", "loop=manual", "loop.whole=true"])
-def test_two_processes_under_slurm_continue_a_checkpoint(command, loop):
-    folder = command(*MLP, "steps=10")
+def test_two_processes_under_slurm_continue_a_checkpoint(stored, loop):
+    folder = stored(*MLP, "steps=10")
     with two_processes(folder, f"resume={folder}", "steps=25", loop, slurm=True) as processes:
         statuses, _, errors = ended(processes)
     assert statuses == [0, 0], errors
     assert read_result(folder)["devices"] == 2
-    assert_agree(folder, command(*MLP, "steps=25"))
+    assert_agree(folder, stored(*MLP, "steps=25"))
 
 
 @pytest.mark.parametrize("loop", ["loop=scan", "loop=jit"])

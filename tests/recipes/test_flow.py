@@ -15,6 +15,7 @@ def flow(command):
     return partial(command, recipe=RECIPE)
 
 
+@pytest.mark.plots
 def test_the_default_run_reaches_the_exact_entropy_and_stops_early(flow, capsys):
     folder = flow()
     record = read_result(folder)
@@ -69,6 +70,7 @@ def test_a_chain_with_ranges_and_declared_priors(flow, tmp_path, capsys):
     assert read_result(flow(*SHORT, "input=my run"))["result"]["params"] == ["a", "$b_", "c"]
 
 
+@pytest.mark.slow
 def test_each_option_changes_the_flow(flow):
     options = ["seed=0", "seed=1", "bins=4", "width=8", "batch_size=16", "lr=0.1", "weight_decay=5"]
     densities = {load(flow(*SHORT, option)).log_prob([1, 1]) for option in options}

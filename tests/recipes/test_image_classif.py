@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import assert_close, labelled_images, read_metrics, read_result, write_idx
+from support import assert_close, labelled_images, read_metrics, read_result, slow, write_idx
 
 
+@pytest.mark.plots
 @pytest.mark.optimized
 def test_the_default_run_learns_digits_and_keeps_the_contract(command, capsys):
     folder = command()
@@ -37,7 +38,11 @@ def test_the_default_run_learns_digits_and_keeps_the_contract(command, capsys):
 
 @pytest.mark.parametrize(
     "work",
-    ["model.dropout=0.2", "model=cnn model.channels=[4,8] optimizer=sgd", "optimizer=armijo"],
+    [
+        "model.dropout=0.2",
+        slow("model=cnn model.channels=[4,8] optimizer=sgd"),
+        slow("optimizer=armijo"),
+    ],
 )
 def test_all_loops_train_alike(command, work):
     common = [*work.split(), "steps=20"]

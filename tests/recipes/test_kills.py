@@ -27,6 +27,7 @@ def finish_and_compare(folder, tmp_path):
     assert not list(folder.glob("checkpoints/*draft*"))
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_and_during_saves_lose_nothing(tmp_path):
     folder, moments, caught_saving = tmp_path / "run", random.Random(0), 0
     for kill in range(6):

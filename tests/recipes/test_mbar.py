@@ -26,11 +26,6 @@ def npz(tmp_path):
     return write
 
 
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr("hotloop.run.output.save_figure", lambda figure, path: None)
-
-
 def read_table(path):
     with path.open() as file:
         rows = list(csv.DictReader(file))
@@ -41,6 +36,7 @@ def numbers(cells):
     return np.array([float(cell or "nan") for cell in cells])
 
 
+@pytest.mark.plots
 def test_the_default_finds_the_exact_answer_and_keeps_the_contract(mbar, capsys):
     folder = mbar("bootstrap=100", "units=kJ/mol", "temperature=300")
     record, printed = read_result(folder), capsys.readouterr()
@@ -71,7 +67,7 @@ def test_the_default_finds_the_exact_answer_and_keeps_the_contract(mbar, capsys)
     assert jnp.ones(1).dtype == np.float32
 
 
-def test_every_loop_takes_the_same_iterations_with_either_solver(mbar, npz, no_plots):
+def test_every_loop_takes_the_same_iterations_with_either_solver(mbar, npz):
     common, second = [npz(*wells([0, 1, 2], counts=50)), "convergence=0"], {}
     for solver in ("solver=newton", "solver=adaptive"):
         loops = ("loop=scan", "loop=manual", "loop=jit", "loop.whole=true")
@@ -91,7 +87,7 @@ def test_every_loop_takes_the_same_iterations_with_either_solver(mbar, npz, no_p
         (wells([0, 1, 2]), ["steps=1"], "no convergence in 1 iterations"),
     ],
 )
-def test_a_failure_exits_with_no_number(mbar, npz, tmp_path, no_plots, data, options, message):
+def test_a_failure_exits_with_no_number(mbar, npz, tmp_path, data, options, message):
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         mbar(npz(*data), *options, folder=tmp_path / "out")
     result = read_result(tmp_path / "out")["result"]
@@ -99,20 +95,20 @@ def test_a_failure_exits_with_no_number(mbar, npz, tmp_path, no_plots, data, opt
     assert not (tmp_path / "out/free_energies.csv").exists()
 
 
-def test_poor_overlap_warns_against_the_bootstrap(mbar, npz, capsys, no_plots):
+def test_poor_overlap_warns_against_the_bootstrap(mbar, npz, capsys):
     mbar(npz(*wells([0, 8])), "bootstrap=20", "convergence=0")
     errors = capsys.readouterr().err
     assert "warning: there is poor overlap" in errors and "Trust the larger" in errors
 
 
-def test_samples_from_the_wrong_ensemble_show_against_bar(mbar, npz, no_plots):
+def test_samples_from_the_wrong_ensemble_show_against_bar(mbar, npz):
     u_kn, N_k, x = wells([0, 0.3, 0.6], counts=2000)
     u_kn[2] = (x + 0.6) ** 2 / 2
     (warning,) = read_result(mbar(npz(u_kn, N_k), "convergence=0"))["result"]["warnings"]
     assert "BAR and MBAR differ" in warning
 
 
-def test_correlated_samples_warn_until_they_are_decorrelated(mbar, npz, no_plots):
+def test_correlated_samples_warn_until_they_are_decorrelated(mbar, npz):
     x = np.concatenate([k + autoregressive(4000, seed=k) for k in range(3)])
     x[:100] += 30
     u_kn = (x - np.arange(3)[:, None]) ** 2 / 2
@@ -130,6 +126,7 @@ def test_correlated_samples_warn_until_they_are_decorrelated(mbar, npz, no_plots
     assert thinned["perturbed"]["value"] == pytest.approx([np.log(2) / 2], abs=0.1)
 
 
+@pytest.mark.plots
 @pytest.mark.parametrize("centres", [[-1, 0, 1], [(0, 0), (0, 1), (1, 0), (1, 1)]])
 def test_a_profile_across_a_period_is_written_and_drawn(mbar, tmp_path, centres):
     path = write_windows(tmp_path, centres, 4, shift=lambda x: x % 20)

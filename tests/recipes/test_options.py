@@ -1,41 +1,42 @@
 """Every option changes the training, and every shipped config is valid."""
 
 import functools
-import runpy
 
-import hydra
 import jax
+import numpy as np
 import pytest
-from omegaconf import OmegaConf
 
+from hotloop.compilation import set_compilation_cache
 from hotloop.inputs import InputError
+from hotloop.launch import load_recipe
 from hotloop.loop import Loop
-from hotloop.run.config import parse_config
-from hotloop.vision.data import load_digits
-from support import KEY, RECIPE, ROOT
+from support import KEY, RECIPE
 
-recipe = runpy.run_path(str(RECIPE))
+recipe = load_recipe(RECIPE)
+config = recipe.configure
 OPTIMIZERS = [f"optimizer={name}" for name in ("adam", "adamw", "sgd", "polyak", "armijo")]
 SMALL_CNN = "model=cnn model.channels=[2] model.width=8"
 
 
-def config(*overrides):
-    with hydra.initialize_config_dir(str(ROOT / "conf"), version_base="1.3"):
-        values = OmegaConf.to_container(hydra.compose("image_classif", list(overrides)))
-    return parse_config(recipe["Config"], values)
+@pytest.fixture(autouse=True)
+def cached_programs():
+    """Many options change only numbers in the state."""
+    set_compilation_cache(True)
+    yield
+    set_compilation_cache(False)
 
 
 @functools.cache
 def losses(overrides):
     """The mean loss over steps 0 to 9, and over steps 30 to 39."""
-    cfg, train = config("steps=40", *overrides.split()), load_digits().train
-    training = recipe["Training"](cfg, 10)
-
-    def solve(data):
-        state = training.init(KEY, data.train.images[:1])
-        return Loop(training.step, training.sample).solve(state, data, KEY, steps=40, every=10)
-
-    return jax.jit(solve)(recipe["Data"](train, None)).metrics["loss"].tolist()[::3]
+    cfg = config("steps=40", *overrides.split())
+    task = recipe.build(cfg)
+    loop = Loop(task.loop.functions.step, task.loop.functions.sample)
+    found = [
+        float(chunk.metrics["loss"]) for chunk in loop.run(*task.start(cfg), steps=40, every=10)
+    ][::3]
+    assert np.isfinite(found).all()
+    return found
 
 
 @pytest.mark.parametrize(
@@ -87,5 +88,5 @@ def test_an_experiment_sets_its_model_and_takes_other_data(name, parameters):
     assert config(f"experiment={name}").data.keywords["name"] == "fashion_mnist"
     cfg = config(f"experiment={name}", "data=idx", "data.path=here")
     images = jax.ShapeDtypeStruct((1, 28, 28, 1), "uint8")
-    state = jax.eval_shape(recipe["Training"](cfg, 10).init, KEY, images)
-    assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) == parameters
+    variables = jax.eval_shape(cfg.model(10).init, KEY, images)
+    assert sum(leaf.size for leaf in jax.tree.leaves(variables)) == parameters

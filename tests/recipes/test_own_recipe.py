@@ -1,48 +1,60 @@
-"""The recipes that docs/own_project.md has its reader write."""
+"""The recipe that docs/own_project.md has its reader write."""
 
-import re
+import json
 import subprocess
 import sys
 
 import pytest
 
-from support import ROOT, read_result
+from hotloop.compare.command import main as compare
+from support import ROOT, assert_same_run, code_blocks, read_result
 
 
 @pytest.fixture
-def folder(tmp_path):
-    page = (ROOT / "docs/own_project.md").read_text()
-    for language, suffix in (("python", "py"), ("yaml", "yaml")):
-        blocks = re.findall(rf"```{language}\n(.*?)```", page, re.S)
-        for name, block in zip(("sampler", "resumable"), blocks, strict=True):
-            (tmp_path / f"{name}.{suffix}").write_text(block)
-    return tmp_path
+def recipe(tmp_path):
+    for language, suffix in (("yaml", "yaml"), ("python", "py")):
+        (block,) = code_blocks(ROOT / "docs/own_project.md", language)
+        (file := tmp_path / f"sampler.{suffix}").write_text(block)
+    return file
 
 
-def test_the_sampler_runs_from_any_folder(folder):
+def test_the_sampler_runs_from_any_folder(recipe):
     arguments = [sys.executable, "sampler.py", "hydra.run.dir=out", "loop=jit"]
-    subprocess.run(arguments, cwd=folder, check=True)
-    assert read_result(folder / "out")["result"]["std"] == pytest.approx(1, abs=0.1)
+    subprocess.run(arguments, cwd=recipe.parent, check=True)
+    assert read_result(recipe.parent / "out")["result"]["error"] < 0.1
 
 
-def test_a_resume_keeps_every_draw(command, folder):
-    recipe = folder / "resumable.py"
-    unbroken, cut = command(recipe=recipe), command("steps=700", recipe=recipe)
-    command(f"resume={cut}", "steps=2000", folder=cut, recipe=recipe)
-    assert read_result(cut)["result"] == read_result(unbroken)["result"]
-    assert read_result(cut)["result"]["draws"] == 2000
+def test_a_resume_is_exact_and_changes_only_what_the_recipe_allows(command, recipe):
+    unbroken, cut = command(recipe=recipe), command("steps=500", recipe=recipe)
+    with pytest.raises(SystemExit, match=r"step_size=2\.0 does not fit"):
+        command(f"resume={cut}", "steps=2000", "step_size=2.0", folder=cut, recipe=recipe)
+    command(f"resume={cut}", "steps=2000", "bins=10", folder=cut, recipe=recipe)
+    assert_same_run(cut, unbroken)
 
 
-def test_a_sweep_of_rates_that_the_state_lacks_is_refused(command, folder):
-    recipe, arguments = folder / "resumable.py", ("steps=100", "sweep.lr=[0.01,1]")
+def test_a_sweep_varies_the_recipes_own_key(command, recipe):
+    arguments = "steps=100", "sweep.step_size=[0.01,1]"
     swept = command(*arguments, recipe=recipe)
     small, large = (read_result(swept / member)["objective"]["value"] for member in "01")
     assert small > 0.5 > large
-    recipe.write_text(recipe.read_text().replace("run.cfg.rates", "run.cfg.rates._make([1.0, 0])"))
-    with pytest.raises(SystemExit, match="changes nothing"):
+    for wrong, message in (("step_size=[-1]", "greater than 0"), ("chains=[2]", "not a setting")):
+        with pytest.raises(SystemExit, match=message):
+            command(f"sweep.{wrong}", recipe=recipe)
+    recipe.write_text(recipe.read_text().replace("jnp.float32(cfg.step_size)", "jnp.float32(1)"))
+    with pytest.raises(SystemExit, match="step_size changes nothing"):
         command(*arguments, recipe=recipe)
 
 
-def test_a_misspelt_objective_is_named(command, folder, capsys):
-    command("steps=10", "objective=eror", recipe=folder / "resumable.py")
-    assert "eror is none of this run's step, acceptance, draws, error" in capsys.readouterr().err
+@pytest.mark.slow
+def test_a_comparison_calls_build_and_never_main(recipe, tmp_path):
+    text = recipe.read_text().replace("    task.finish(run)", "").replace("run.restore", "1 / 0, ")
+    recipe.write_text(text.replace('if __name__ == "__main__":\n    main()', "main()"))
+    quick = "--modes", "jit,scan", "--repeats", "1", "--seconds", "0.05"
+    compare([str(recipe), "chains=8", *quick, "--out", str(tmp_path)])
+    rows = json.loads((tmp_path / "compare.json").read_text())["rows"]
+    assert [row["difference"] < 1e-5 for row in rows] == [True, True]
+
+
+def test_a_folder_named_after_the_overrides_keeps_its_name(command, recipe, tmp_path):
+    command("steps=2", folder="${hydra.job.override_dirname}", recipe=recipe)
+    assert read_result(tmp_path / "steps=2")["steps"] == 2

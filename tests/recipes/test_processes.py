@@ -6,16 +6,17 @@ import signal
 import subprocess
 import sys
 import termios
-import time
 import zipfile
 from contextlib import suppress
 
+import psutil
 import pytest
 
-from processes import started
-from support import ROOT, read_metrics, read_result
+from processes import PIPES, started, wait_for
+from support import RECIPE, ROOT, read_metrics, read_result
 
 
+@pytest.mark.plots
 def test_ctrl_c_still_writes_the_results(tmp_path):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with started(tmp_path, "steps=100000000", **pipes) as process:
@@ -32,12 +33,28 @@ def test_ctrl_c_still_writes_the_results(tmp_path):
     assert "Traceback" not in errors
 
 
+def cpu_seconds(process):
+    return psutil.Process(process.pid).cpu_times().user
+
+
 def test_ctrl_c_abandons_a_whole_run(tmp_path):
     endless = ["loop.whole=true", "steps=2000000000", "every=100000"]
-    with started(tmp_path, *endless, stderr=subprocess.PIPE) as process:
-        while not (tmp_path / "config.yaml").exists() and process.poll() is None:
-            time.sleep(0.1)
-        time.sleep(5)  # usually past compilation; the outcome is the same if not
+    recipe = tmp_path / "announcing.py"
+    recipe.write_text(f"""
+import runpy, jax
+from hotloop.loop.clock import RUN_BEGINS
+
+def announce(event, **_):
+    if event == RUN_BEGINS:
+        print("compiled", flush=True)
+
+jax.monitoring.register_event_listener(announce)
+runpy.run_path({str(RECIPE)!r}, run_name="__main__")
+""")
+    with started(tmp_path, *endless, recipe=recipe, **PIPES) as process:
+        assert process.stdout.readline() == "compiled\n"
+        busy_s = cpu_seconds(process) + 0.5  # nothing but the program is left to spend it
+        wait_for(lambda: cpu_seconds(process) > busy_s, process)
         process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=120)
 
@@ -48,8 +65,8 @@ def test_ctrl_c_abandons_a_whole_run(tmp_path):
 def test_ctrl_c_during_garbage_collection_is_not_lost():
     program = """
 import gc, signal
-from hotloop.run.launch import _ending_on_ctrl_c
-with _ending_on_ctrl_c():
+from hotloop.launch.command import ending_on_ctrl_c
+with ending_on_ctrl_c():
     gc.callbacks.append(lambda *_: signal.raise_signal(signal.SIGINT))
     gc.collect()
 """
@@ -74,6 +91,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
     assert "valid_accuracy" in bar
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -12,8 +12,8 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from harness import configured
 from hotloop import cli
+from hotloop.launch import load_recipe
 from hotloop.vision import saved
 from hotloop.vision.data import load_digits
 from support import ROOT, assert_close, read_metrics, read_result
@@ -54,6 +54,8 @@ def weights(folder):
     return load_file(folder / saved.FILE_NAME)
 
 
+@pytest.mark.slow
+@pytest.mark.plots
 @pytest.mark.optimized
 def test_it_learns_digits_and_predicts_as_it_scored(resnet, predict, tmp_path):
     folder = resnet("model=resnet8", "steps=300")
@@ -69,6 +71,7 @@ def test_it_learns_digits_and_predicts_as_it_scored(resnet, predict, tmp_path):
     assert np.equal(labels, test.labels).mean() == pytest.approx(result["test_accuracy"])
 
 
+@pytest.mark.slow
 def test_every_loop_mode_trains_the_same(resnet):
     shared = *TINY, "model.depth=14", "accumulate=2", "augment.flip=true", "augment.cutout=2"
     modes = "loop=scan", "loop=jit", "loop=manual", "loop.whole=true"
@@ -80,6 +83,7 @@ def test_every_loop_mode_trains_the_same(resnet):
         )
 
 
+@pytest.mark.slow
 def test_each_option_changes_the_training(resnet):
     options = ["seed=0", "label_smoothing=0", "accumulate=2", "model.precision=bfloat16"]
     options += ["augment.pad=0", "augment.flip=true", "augment.cutout=3", "schedule=piecewise"]
@@ -87,6 +91,7 @@ def test_each_option_changes_the_training(resnet):
     assert len(heads) == len(options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("train", ["head", "all"])
 def test_fine_tuning_on_a_folder(resnet, predict, photos, train):
     save_file(before := small_weights(18), "start.safetensors")
@@ -165,7 +170,7 @@ def test_a_model_of_the_users_own_predicts_once_trusted(command, predict, photos
     "name", ["cifar10_paper", "cifar10_fast", "fashion_resnet", "fashion_resnet18", "finetune"]
 )
 def test_the_experiments_are_valid(name):
-    _, cfg = configured("resnet", f"experiment={name}", "++data.path=here")
+    cfg = load_recipe(ROOT / "recipes/resnet.py").configure(f"experiment={name}", "data.path=here")
     assert cfg.model(10).depth in (18, 20)
     assert cfg.pretrained == ("timm/resnet18.a1_in1k" if name == "finetune" else None)
 

@@ -76,6 +76,7 @@ def test_a_corrupt_image_is_named_and_the_run_continues_once_it_is_mended(comman
     assert_same_run(tmp_path / "run", command(*work, "steps=100"))
 
 
+@pytest.mark.slow
 def test_the_comparison_measures_the_wait_for_the_loader(tmp_path, capfd):
     data = "data=folder", f"data.path={write_photos(tmp_path / 'data')}", "data.stream=true"
     quick = "--modes", "jit_host,scan,whole", "--repeats", "1", "--seconds", "0.1"

@@ -10,7 +10,7 @@ import yaml
 
 from hotloop.run.checkpoints import Checkpoints
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
-from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file
+from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file, slow
 
 SHORT = "steps=25", "every=10"
 
@@ -61,6 +61,7 @@ def test_each_member_stops_at_its_own_target(command):
     assert fast == read_result(command(*work, "lr=0.01"))["steps"] < slow
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "work"),
     [
@@ -130,7 +131,7 @@ main()
     [
         ("image_classif", "steps=20", lambda result: result["valid_loss"]),
         ("image_classif", "steps=20 objective=valid_accuracy", lambda r: 1 - r["valid_accuracy"]),
-        ("resnet", "steps=2 model=resnet8 model.width=2", lambda result: result["valid_loss"]),
+        slow("resnet", "steps=2 model=resnet8 model.width=2", lambda result: result["valid_loss"]),
         ("flow", "steps=10 ensemble=1 layers=1", lambda result: result["valid_nll"]),
         ("mbar", "convergence=0", lambda result: result["iterations"]),
     ],
@@ -151,12 +152,14 @@ def test_a_search_never_falls_back_on_the_test_set(multirun, change, message):
         multirun("search=image_classif", "steps=2", change)
 
 
+@pytest.mark.slow
 def test_submitit_runs_each_job_in_its_own_process(tmp_path):
     completed(tmp_path, "launcher=local", f"hydra.sweep.dir={tmp_path}", *SHORT, "seed=0,1")
     assert read_metrics(tmp_path / "0") != read_metrics(tmp_path / "1")
     assert len(list(tmp_path.glob(".submitit/*/*_result.pkl"))) == 2
 
 
+@pytest.mark.slow
 def test_a_requeued_job_resumes_by_itself(tmp_path):
     import psutil
 
@@ -215,6 +218,7 @@ recipe(Config, config_path={str(ROOT / "conf")!r}, config_name="image_classif")(
         command("sweep.seeds=2", recipe=recipe)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("visible", "seen"), [(None, "0"), ("3,2", "3"), ("", "")])
 def test_a_local_job_sees_the_users_first_gpu_and_leaves_room_on_it(
     tmp_path, monkeypatch, visible, seen

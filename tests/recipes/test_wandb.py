@@ -11,12 +11,12 @@ import pytest
 import wandb
 import yaml
 
-from hotloop.run import Run
+from hotloop.run import Recorder
 from processes import PATIENCE_S, PIPES, completed, free_port, started, wait_for
 from support import ROOT, read_metrics, read_result, recipe_file
 from wandb_server import read_offline, serving
 
-SHORT = "steps=30", "every=10", "logger=wandb"
+SHORT = "steps=30", "every=10", "logger=wandb", "utilization=false"
 TINY = {
     "image_classif": ["steps=4", "every=2"],
     "resnet": ["steps=4", "every=2", "model=resnet8", "model.width=2", "batch_size=8"],
@@ -48,10 +48,11 @@ def assert_has_the_rows(run, folder, column="loss"):
     assert rows == [(row["step"], row[column]) for row in read_metrics(folder)]
 
 
+@pytest.mark.plots
 def test_every_loop_logs_all_of_a_run_and_they_share_a_group(command, server):
     loops = {"manual": "loop=manual", "jit": "loop=jit", "scan": "loop=scan"}
     loops["whole"] = "loop.whole=true"
-    folders = [command(*SHORT, "lr=0.01", loop) for loop in loops.values()]
+    folders = [command(*SHORT[:-1], "lr=0.01", loop) for loop in loops.values()]
 
     for name, folder, run in zip(loops, folders, server.runs.values(), strict=True):
         record = read_result(folder)
@@ -69,12 +70,13 @@ def test_every_loop_logs_all_of_a_run_and_they_share_a_group(command, server):
         assert run.exit_code == 0
 
 
+@pytest.mark.plots
 @pytest.mark.parametrize(
     ("name", "column", "plot"),
     [("resnet", "loss", "confusion"), ("flow", "nll", "corner"), ("mbar", "residual", "overlap")],
 )
 def test_with_no_key_a_recipe_logs_offline(command, capsys, name, column, plot):
-    folder = command(*TINY[name], "logger=wandb", recipe=recipe_file(name))
+    folder = command(*TINY[name], "logger=wandb", "utilization=false", recipe=recipe_file(name))
     run, printed = offline_run(folder), capsys.readouterr().err
     assert_has_the_rows(run, folder, column)
     assert run.summary["objective"] == read_result(folder)["objective"]["value"]
@@ -89,6 +91,7 @@ def test_nothing_is_sent_unless_asked_for(command, server):
     assert server.requests == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["closed port", "graphql", "file_stream"])
 def test_a_failing_server_costs_nothing_local(command, server, monkeypatch, capsys, fault):
     server.failing = fault
@@ -117,7 +120,7 @@ def test_an_offline_run_is_whole_in_its_newest_folder_after_a_resume(command):
     assert offline_run(folder).about == first.about
 
 
-@pytest.mark.optimized
+@pytest.mark.slow
 @pytest.mark.parametrize("server_is", ["ahead", "behind"])
 def test_a_killed_run_continues_with_no_gap_and_no_repeat(command, server, tmp_path, server_is):
     endless = "logger=wandb", "utilization=false", "schedule=constant", "steps=10000000"
@@ -146,6 +149,7 @@ def run_agent(sweep_file, folder):
         subprocess.run([sys.executable, "-m", "wandb", *arguments], check=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*TINY, "loop"])
 def test_the_agent_runs_a_shipped_sweep(server, tmp_path, name):
     sweep = yaml.safe_load((ROOT / "sweeps" / f"{name}.yaml").read_text())
@@ -162,6 +166,7 @@ def test_the_agent_runs_a_shipped_sweep(server, tmp_path, name):
         assert run.config["loop"] == run.config["loop.mode"] == record["loop"]
 
 
+@pytest.mark.slow
 def test_the_agents_python_values_reach_the_config(server, tmp_path):
     values = {"target_accuracy": None, "model.widths": [8, 4], "optimizer": {"b1": 0.5}}
     values |= {"lr": "1e-3", "compilation_cache": False}
@@ -182,11 +187,11 @@ def test_an_agent_refuses_a_sweep_in_one_program(tmp_path):
 
 @pytest.mark.parametrize("in_a_sweep", [True, False])
 def test_a_pre_empted_run_of_a_sweep_asks_to_come_back(command, server, monkeypatch, in_a_sweep):
-    log = Run.log
-    monkeypatch.setattr(Run, "log", lambda *a: (log(*a), signal.raise_signal(signal.SIGTERM)))
+    log = Recorder.log
+    monkeypatch.setattr(Recorder, "log", lambda *a: (log(*a), signal.raise_signal(signal.SIGTERM)))
     if in_a_sweep:
         monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
     with pytest.raises(SystemExit, match="143"):
-        command(*SHORT, "utilization=false")
+        command(*SHORT)
     (run,) = server.runs.values()
     assert run.exit_code and run.preempting == in_a_sweep

@@ -5,7 +5,7 @@ import pytest
 
 from hotloop.inputs import InputError
 from hotloop.loop import Status, Timing
-from hotloop.run.checkpoints import About, Checkpoints, as_arrays, filled
+from hotloop.run.checkpoints import About, Checkpoints, as_arrays, restore_into
 
 STATE = {
     "key": jax.random.key(3),
@@ -23,7 +23,7 @@ def write(checkpoints, step, state=STATE):
 def test_any_state_comes_back_exactly(tmp_path):
     write(checkpoints := Checkpoints(tmp_path), 1)
     arrays, about = checkpoints.read(1)
-    restored = filled(STATE, arrays)
+    restored = restore_into(STATE, arrays)
     assert restored["key"] == STATE["key"]
     assert [x.tobytes() for x in as_arrays(restored).values()] == [
         x.tobytes() for x in as_arrays(STATE).values()
@@ -34,7 +34,7 @@ def test_any_state_comes_back_exactly(tmp_path):
 def test_another_dtype_is_refused_and_not_cast(tmp_path):
     write(checkpoints := Checkpoints(tmp_path), 1)
     with pytest.raises(InputError, match=r"state.flag is bool\[\], and the recipe's is int32"):
-        filled(STATE | {"flag": np.int32(1)}, checkpoints.read(1)[0])
+        restore_into(STATE | {"flag": np.int32(1)}, checkpoints.read(1)[0])
 
 
 def test_an_older_or_the_same_step_is_saved_too(tmp_path):

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -11,12 +12,17 @@ from safetensors.numpy import save_file
 import torch_resnet
 from hotloop.inputs import InputError
 from hotloop.vision import saved
-from hotloop.vision.pretrained import load_into, locate, starting_point
+from hotloop.vision.pretrained import initializer, load_into, locate
 from hotloop.vision.resnet import ResNet
 from support import KEY
 
 PYTORCH = json.loads(torch_resnet.FIXTURE.read_text())
 IMAGES = torch_resnet.images()
+
+
+def starting_point(model, images, key, source):
+    model, init = initializer(model, images, source)
+    return model, init(key)
 
 
 def logits(path, classes, depth, width):
@@ -106,7 +112,7 @@ def test_pixels_are_scaled_as_the_config_says(tmp_path, config, encoding):
     model, variables = with_config(tmp_path, {"architecture": "resnet18", **config}, encoding)
 
     def first_layer(model, images):
-        _, seen = model.apply(variables, images, capture_intermediates=True)
+        _, seen = jax.jit(partial(model.apply, capture_intermediates=True))(variables, images)
         return seen["intermediates"]["conv1"]["__call__"][0]
 
     scaled = (IMAGES / 255 - HALVES["mean"]) / HALVES["std"]

@@ -5,9 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.files import atomic_write
-from hotloop.run.arguments import from_wandb_agent
-from hotloop.run.device import can_use_cache, warn_if_gpu_is_unused
-from hotloop.run.launch import quoted_if_needed
+from hotloop.launch.arguments import from_wandb_agent, quoted_if_needed
+from hotloop.launch.device import can_use_cache, warn_if_gpu_is_unused
 
 
 @pytest.mark.parametrize(

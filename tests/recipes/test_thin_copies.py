@@ -1,0 +1,116 @@
+"""`copy --thin`: a few files over the installed hotloop."""
+
+import runpy
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from hotloop import cli, flows
+from hotloop.copying.command import main as copy
+from hotloop.launch import load_recipe
+from support import files_in, read_metrics, read_result, recipe_file, write_photos
+
+QUICK = {
+    "image_classif": "steps=20 every=10",
+    "resnet": "steps=4 every=2 model.depth=8 model.width=2 batch_size=8",
+    "flow": "steps=20 every=10 ensemble=2 layers=1",
+    "mbar": "convergence=0",
+}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = tmp_path / "my project"
+    folder.mkdir()
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield folder
+    sys.modules.pop("model", None)
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+    sys.modules.pop("model", None)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_it_is_small_and_gives_the_same_result(command, stored, project, name):
+    copy([name, str(project), "--thin"])
+    files = files_in(project)
+    assert len(files) <= 7
+    assert sum(text.count(b"\n") for file, text in files.items() if file.endswith(".py")) <= 350
+    ours = command(*QUICK[name].split(), recipe=project / f"{name}.py")
+    original = stored(*QUICK[name].split(), recipe=recipe_file(name))
+    assert sys.modules["model"].__file__ == str(project / "model.py")
+    assert read_metrics(ours) == read_metrics(original)
+    assert read_result(ours)["result"] == read_result(original)["result"]
+    if name == "flow":
+        assert flows.load(ours).log_prob([0, 0]) == flows.load(original).log_prob([0, 0])
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [("model.py", "nn.relu", "nn.tanh"), ("image_classif.py", "losses.mean()", "losses.max()")],
+)
+def test_a_changed_model_or_loss_takes_effect(command, stored, project, file, old, new):
+    copy(["image_classif", str(project), "--thin"])
+    edit(project / file, old, new)
+    work = QUICK["image_classif"].split()
+    changed, original = command(*work, recipe=project / "image_classif.py"), stored(*work)
+    assert abs(read_metrics(changed)[-1]["loss"] - read_metrics(original)[-1]["loss"]) > 0.01
+
+
+def test_its_own_model_predicts(command, project, tmp_path, monkeypatch, capsys):
+    copy(["image_classif", str(project), "--thin"])
+    folder = command("steps=2", recipe=project / "image_classif.py")
+    sys.path.remove(str(project))
+    del sys.modules["model"]
+    monkeypatch.chdir(project)
+    photos = write_photos(tmp_path / "photos", 3)
+    arguments = ["hotloop", "predict", str(folder), str(photos), "--trust", "model.MLP"]
+    monkeypatch.setattr(sys, "argv", arguments)
+    cli.main()
+    assert capsys.readouterr().out.count(".png,") == 3
+
+
+def test_a_changed_flow_is_never_read_as_ours(command, project):
+    copy(["flow", str(project), "--thin"])
+    edit(project / "model.py", "xp.tanh(hidden / 2)", "xp.tanh(hidden)")
+    folder = command(*QUICK["flow"].split(), recipe=project / "flow.py")
+    with pytest.raises(ValueError, match=r"fitted with model\.MAF"):
+        flows.load(folder)
+    own = runpy.run_path(str(project / "model.py"), run_name="model")["MAF"]
+    assert type(flows.load(folder, maf=own).maf) is own
+
+
+def test_settings_go_into_its_config(project):
+    settings = "experiment=finetune", "data.path=my: photos", "lr=1e-5"
+    copy(["resnet", str(project), "--thin", *settings])
+    ours, original = load_recipe(project / "resnet.py"), load_recipe(recipe_file("resnet"))
+    found, wanted = ours.configure(), original.configure(*settings)
+    assert found.model.func.__module__ == "model"
+    for key, value in wanted:
+        assert getattr(getattr(found, key), "keywords", None) == getattr(value, "keywords", None)
+        assert callable(value) or key == "loop" or str(getattr(found, key)) == str(value)
+    assert yaml.safe_load((project / "resnet.yaml").read_text())["lr"] == 1e-5
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [("--thin lr=-1", "lr=-1"), ("--thin loop=jit", "belongs to a run"), ("lr=1", "needs --thin")],
+)
+def test_bad_settings_write_nothing(project, capsys, more, message):
+    with pytest.raises(SystemExit) as ending:
+        copy(["image_classif", str(project), *more.split()])
+    assert message in capsys.readouterr().err + str(ending.value.code)
+    assert not files_in(project)
+
+
+@pytest.mark.slow
+def test_its_smoke_test_passes(project):
+    copy(["mbar", str(project), "--thin"])
+    assert (project / "requirements.txt").read_text().startswith("hotloop @ file://")
+    subprocess.run([sys.executable, "test_smoke.py"], cwd=project, check=True)

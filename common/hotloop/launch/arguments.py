@@ -46,13 +46,13 @@ def accepting_any_key(arguments: list[str], folder: Path, config_name: str) -> l
     """With `++` before each key, so that the recipe's schema judges it, and finds the key meant."""
     if not arguments or any(each.startswith(("-", "search=")) for each in arguments):
         return arguments
+    own = folder / f"{config_name.removesuffix('.yaml')}.yaml"
+    if not own.is_file() or _READS_OVERRIDES.search(" ".join([own.read_text("utf-8"), *arguments])):
+        return arguments
     with hydra.initialize_config_dir(str(folder), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         named = {key_of(each) for each in arguments} & set(loader.list_groups(""))
         groups = {group: loader.get_group_options(group) for group in named}
-    own = folder / f"{config_name.removesuffix('.yaml')}.yaml"
-    if not own.is_file() or _READS_OVERRIDES.search(" ".join([own.read_text("utf-8"), *arguments])):
-        return arguments
 
     accepted = []
     for argument in arguments:

@@ -9,7 +9,7 @@ lr: ???  # the learning rate, at its peak
 weight_decay: ???  # how strongly weights are drawn to zero
 
 resume: null  # a run's folder, to continue it in place; auto: hydra.run.dir, if it holds a run
-start_from: null  # a run's folder, whose weights a new run begins with
+init: null  # a run's folder, whose weights a new run begins with
 checkpoint:
   seconds: 60  # between saves; there is one at the end as well
   keep: 3  # the latest ones, besides the best; 0 saves none

@@ -37,8 +37,8 @@ def is_cell_for(cell, name):
 
 @pytest.mark.parametrize("text", ["1.10", "2024_05", "007", "1e3", "true", "inf", "a [1]", "é(1)"])
 def test_a_path_is_never_a_number(text):
-    cfg = load_recipe(RECIPE).configure("data=folder", f"data.path={text}", f"start_from={text}")
-    assert (cfg.data.keywords["path"], cfg.start_from) == (text, text)
+    cfg = load_recipe(RECIPE).configure("data=folder", f"data.path={text}", f"init={text}")
+    assert (cfg.data.keywords["path"], cfg.init) == (text, text)
     assert load_recipe(recipe_file("mbar")).configure(f"input={text}").input == text
 
 

@@ -203,7 +203,7 @@ def test_a_config_that_no_longer_fits_is_named(stored, resume, change, message):
     ("edit", "message"),
     [
         (lambda c: c["model"].update(widths=[8]), r"widths=\[8\] does not fit"),
-        (lambda c: c.update(lr=0.1), "lr=0.1 does not fit its lr=0.005.*start_from="),
+        (lambda c: c.update(lr=0.1), "lr=0.1 does not fit its lr=0.005.*init="),
         (lambda c: c["optimizer"].update(b1=0.5), "optimizer.b1=0.5 does not fit"),
         (lambda c: c["optimizer"].pop("b1"), "optimizer.b1=None does not fit"),
         (lambda c: c["data"].update(_target_="os.getcwd"), "calls os.getcwd"),

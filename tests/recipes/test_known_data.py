@@ -1,4 +1,4 @@
-"""A run knows its data, and `start_from` is the way on when that has changed."""
+"""A run knows its data, and `init` is the way on when that has changed."""
 
 import shutil
 from pathlib import Path
@@ -35,7 +35,7 @@ def swap_classes(images):
 def test_a_resume_on_other_images_is_refused(command, images, change, message):
     before = files_in(folder := command(*WORK))
     change(images)
-    with pytest.raises(SystemExit, match=f"{message}.*start_from={folder}"):
+    with pytest.raises(SystemExit, match=f"{message}.*init={folder}"):
         command(f"resume={folder}", "steps=8", folder=folder)
     assert files_in(folder) == before
 
@@ -53,20 +53,20 @@ def test_a_resume_on_another_chain_is_refused(command, tmp_path):
         command(f"resume={folder}", "steps=20", folder=folder, **flow)
 
 
-def test_start_from_takes_the_weights_that_fit(command, images):
+def test_init_takes_the_weights_that_fit(command, images):
     first, still = command(*WORK), ("lr=1e-20", "seed=1")
     save_noise(images, "a/new.png")
-    more = command(*WORK, *still, f"start_from={first}")
+    more = command(*WORK, *still, f"init={first}")
     for name in (HIDDEN, HEAD):
         np.testing.assert_array_equal(final_state(more)[name], final_state(first)[name])
     assert read_result(more)["warnings"] == []
 
     fill(images, "c", count=20)
-    wider = command(*WORK, *still, f"start_from={first}")
+    wider = command(*WORK, *still, f"init={first}")
     np.testing.assert_array_equal(final_state(wider)[HIDDEN], final_state(first)[HIDDEN])
     assert "2 of 4 weight arrays" in read_result(wider)["warnings"][0]
     with pytest.raises(SystemExit, match="not the folder of a run"):
-        command(*WORK, f"start_from={images}")
+        command(*WORK, f"init={images}")
 
 
 def save_again(images):
@@ -83,13 +83,13 @@ def save_again(images):
         (lambda images: (images / "a").rename(images / "z"), "seed=0", "had other classes"),
     ],
 )
-def test_start_from_warns_of_what_would_mislead(command, images, change, more, message):
+def test_init_warns_of_what_would_mislead(command, images, change, more, message):
     first = command(*WORK)
     change(images)
-    second = command(*WORK, more, f"start_from={first}")
+    second = command(*WORK, more, f"init={first}")
     (warning,) = read_result(second)["warnings"]
     assert message in warning
-    third = read_result(command(*WORK, more, f"start_from={second}"))["warnings"]
+    third = read_result(command(*WORK, more, f"init={second}"))["warnings"]
     assert len(third) == ("too good" in message)
 
 
@@ -100,7 +100,7 @@ def test_a_run_of_format_1_keeps_its_split(command, images, tmp_path):
     np.testing.assert_allclose(final_state(folder)[HEAD], final_state(counted)[HEAD], atol=1e-5)
     assert read_result(folder)["result"]["test_examples"] == 8
 
-    (warning,) = read_result(command(*WORK, f"start_from={folder}"))["warnings"]
+    (warning,) = read_result(command(*WORK, f"init={folder}"))["warnings"]
     assert "scores are too good" in warning
 
 

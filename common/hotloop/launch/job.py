@@ -16,7 +16,7 @@ from hotloop.launch import cluster, device, migrations
 from hotloop.launch.arguments import key_of
 from hotloop.launch.auto.choice import LoaderFor, with_winner, without_auto
 from hotloop.launch.config import RunConfig, parse_config
-from hotloop.launch.resumable import Checkpointing, ResumableConfig
+from hotloop.launch.resumable import Checkpointing, ResumableConfig, has_our_init
 from hotloop.launch.resume import continued_config, may_change_in, stored_folder
 from hotloop.run import Recorder
 from hotloop.run.cautions import Cautions
@@ -59,7 +59,7 @@ class Job(NamedTuple):
             objective=cfg.objective,
             logger=logger,
             resume=self.resumed,
-            start_from=cfg.start_from if isinstance(cfg, ResumableConfig) else None,
+            init=cfg.init if has_our_init(type(cfg)) else None,
             may_change=may_change,
             keep=saving.keep,
             save_seconds=saving.seconds,

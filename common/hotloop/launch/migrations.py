@@ -1,4 +1,4 @@
-"""Arguments that a `_target_` has gained, whose defaults would change a stored run's data."""
+"""Stored configs: renamed keys, and new arguments whose defaults would change a run's data."""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -25,6 +25,8 @@ def mark_as_new(config: dict[str, Any]) -> None:
 
 
 def migrate(stored: dict[str, Any]) -> None:
+    if "start_from" in stored:
+        stored.setdefault("init", stored.pop("start_from"))
     for _, group, gained in _groups(stored):
         if next(iter(gained)) not in group:
             group |= {key: earlier for key, (_, earlier) in gained.items()}

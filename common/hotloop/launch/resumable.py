@@ -1,5 +1,6 @@
 """The keys of a recipe that has checkpoints and sweeps: conf/resumable.yaml and training.yaml."""
 
+import inspect
 import itertools
 import math
 from functools import cache
@@ -71,11 +72,20 @@ class ResumableConfig(RunConfig):
     data_parallel: ClassVar[bool] = False  # whether devices can share a batch
 
     resume: str | None = None
-    start_from: str | None = None
+    init: str | None = None
     checkpoint: Checkpointing = Checkpointing()
     sweep: Sweep = Field(default={}, validate_default=True)
     devices: Any = "auto"
     cluster: Cluster | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _sparing_own_init(cls, values: Any) -> Any:
+        """The null in our YAML files must not replace the default of a recipe's own `init`."""
+        if has_our_init(cls) or not isinstance(values, dict) or values.get("init") is not None:
+            return values
+        own = cls.model_fields["init"]
+        return values if own.is_required() else values | {"init": own.get_default()}
 
     @field_validator("sweep", mode="before")
     @classmethod
@@ -125,6 +135,12 @@ class TrainingConfig(TrainingKeys):
     def mesh(self) -> Mesh | None:
         """The devices that share each batch, if there are several."""
         return None if is_sweep(self) else mesh_of(devices_for(self))
+
+
+def has_our_init(schema: type[RunConfig]) -> bool:
+    """A recipe may have an `init` of its own, such as the name of an initializer."""
+    owners = [base for base in schema.__mro__ if "init" in inspect.get_annotations(base)]
+    return owners == [ResumableConfig]
 
 
 def is_sweep(cfg: RunConfig) -> bool:

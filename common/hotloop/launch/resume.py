@@ -22,6 +22,7 @@ OF_THE_LAUNCH = "resume", "cluster", "devices", "trace"
 FREE = (
     *OF_THE_LAUNCH,
     *("every", "logger", "checkpoint", "compilation_cache", "utilization", "sweep.method"),
+    "start_from",  # a stored run's name for `init`
 )
 
 
@@ -54,7 +55,7 @@ def continued_config(
     stored = read_config(folder)
     migrations.migrate(stored)
     # A recipe's own YAML files may be older than this key.
-    composed = {"start_from": None} | composed if "start_from" in stored else composed
+    composed = {"init": None} | composed if "init" in stored else composed
     # The name alone does not tell, as a copy of a recipe may have been renamed.
     if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
         raise InputError(f"{folder} holds a run of another recipe, {other}")

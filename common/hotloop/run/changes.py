@@ -37,7 +37,7 @@ class MayChange(NamedTuple):
         if refused := self.refused(stored, config):
             raise InputError(
                 f"the run in {folder} cannot go on, as {refused[0]}. Leave it out, or start a new "
-                f"run; start_from={shlex.quote(str(folder))} gives that these weights."
+                f"run; init={shlex.quote(str(folder))} gives that these weights."
             )
 
     def has_new_rule(self, stored: Mapping[str, Any], config: Mapping[str, Any]) -> bool:

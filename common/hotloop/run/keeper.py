@@ -140,7 +140,7 @@ class Keeper:
         if changes:
             cure = "Put it back as it was, or start a new run"
             if has_weights(template):
-                cure += f" from these weights, with start_from={shlex.quote(str(self._folder))}"
+                cure += f" from these weights, with init={shlex.quote(str(self._folder))}"
             raise InputError(
                 f"the config or the data is not what the run in {self._folder} had: "
                 f"{'; '.join(changes[:5])}. {cure}."

@@ -47,7 +47,7 @@ class Recorder:
         config: plain values for config.yaml. A resume must bring the same, but for `may_change`.
         objective: the metric or result that picks the best chunk, and ranks runs.
         resume: continue the run in `folder`, if there is one.
-        start_from: a stored run, whose weights `restore` puts in a new run's state.
+        init: a stored run, whose weights `restore` puts in a new run's state.
         keep, save_seconds: how many of the latest checkpoints, and the time between them.
         devices: that share each batch. Of several processes, only the first writes.
     """
@@ -63,7 +63,7 @@ class Recorder:
         objective: str | None = None,
         logger: Logger | None = None,
         resume: bool = False,
-        start_from: str | os.PathLike[str] | None = None,
+        init: str | os.PathLike[str] | None = None,
         may_change: MayChange | None = None,
         keep: int = 3,
         save_seconds: float = 60,
@@ -84,7 +84,7 @@ class Recorder:
         self.finished = False
         self.cautions, self.unlogged = Cautions(self.folder), Unlogged()
 
-        self._start_from = expanded(start_from).absolute() if start_from else None
+        self._init = expanded(init).absolute() if init else None
         self._may_change, self._keep, self._seconds = may_change or MayChange(), keep, save_seconds
         self._utilization, self._trace = utilization, trace
         self._keeper = Keeper(self.folder, self.config, objective, keep, self.cautions)
@@ -151,12 +151,12 @@ class Recorder:
             self._keeper.identity = Identity.of(data)
             if self.resumed and self._resume(state):
                 state, step, status = self.last.state, self.last.step, self.last.status
-            elif self._start_from:
-                state = with_weights(state, self._keeper.identity, self._start_from)
+            elif self._init:
+                state = with_weights(state, self._keeper.identity, self._init)
         if jax.process_count() > 1:
             step, number = sharding.broadcast(np.array([step, status])).tolist()
             status = Status(number)
-            if step or self._start_from:
+            if step or self._init:
                 state = sharding.broadcast(state)
             if not self.writes:
                 self.last = Chunk(step, state, {}, None, {}, status, self._earlier)
@@ -270,8 +270,8 @@ class Recorder:
     def _recording(self, loop: Loop) -> Iterator[None]:
         if self.resumed and not self._restored and self._keep:
             raise InputError("a resumed run must call run.restore(state) before its loop")
-        if self._start_from and not self._restored:
-            raise InputError("start_from needs a recipe that calls run.restore(state)")
+        if self._init and not self._restored:
+            raise InputError("init needs a recipe that calls run.restore(state)")
         if not self.resumed:
             files.require_no_run(self.folder)
         if not isinstance(self.config.get("loop"), dict):

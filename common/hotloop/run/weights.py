@@ -1,4 +1,4 @@
-"""`start_from`: a new run that begins with the weights of a stored one."""
+"""`init`: a new run that begins with the weights of a stored one."""
 
 import logging
 from pathlib import Path
@@ -29,11 +29,11 @@ def has_weights(state: Any) -> bool:
 def with_weights(state: Any, data: Identity, folder: Path) -> Any:
     """A weight of another shape, such as the head for other classes, keeps its first value."""
     if not (wanted := _weights(state)):
-        raise InputError(f"start_from needs a state with a field among {', '.join(FIELDS)}")
+        raise InputError(f"init needs a state with a field among {', '.join(FIELDS)}")
     arrays, about = _latest(folder)
     taken = {name: found for name, x in wanted.items() if (found := _match(name, x, arrays))}
     if not taken:
-        raise InputError(f"start_from={folder}: none of its weights fits this model")
+        raise InputError(f"init={folder}: none of its weights fits this model")
     if fresh := [name.removeprefix("state.") for name in wanted if name not in taken]:
         message = "%d of %d weight arrays are not in %s with their shape, and start afresh: %s"
         log.warning(message, len(fresh), len(wanted), folder, ", ".join(fresh[:4]))
@@ -85,4 +85,4 @@ def _latest(folder: Path) -> tuple[Arrays, About]:
             return checkpoints.read(step)
         except Damaged as damage:
             log.warning("Checkpoint %d of %s is damaged (%s)", step, folder, damage)
-    raise InputError(f"start_from={folder} is not the folder of a run that has a sound checkpoint")
+    raise InputError(f"init={folder} is not the folder of a run that has a sound checkpoint")

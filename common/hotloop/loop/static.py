@@ -1,0 +1,84 @@
+"""States that hold more than arrays, such as an Equinox model with its activation functions.
+
+Compiled code takes only arrays, so all else is set aside on the way in and put back on the way
+out. A Python number counts as an array, except inside an Equinox module: there it is a setting,
+such as `Dropout.inference`, which the module branches on and `filter_grad` must leave alone.
+"""
+
+import sys
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from .results import PyTree
+
+
+def split(tree: PyTree) -> tuple[PyTree, Hashable]:
+    """`tree` with None in place of each static leaf, and what `join` needs to put those back."""
+    wrapped = wrap_static(tree)
+    arrays = jax.tree.map(lambda x: None if is_wrapped(x) else x, wrapped, is_leaf=is_wrapped)
+    return arrays, jax.tree.structure(wrapped)
+
+
+def join(arrays: PyTree, static: Any) -> PyTree:
+    """Undo `split`, with these arrays."""
+    return unwrap_static(jax.tree.unflatten(static, jax.tree.leaves(arrays)))
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A pytree without leaves. To JAX its value is part of the structure, and so a constant."""
+
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> Hashable:
+        try:
+            hash(self.value)
+        except TypeError:
+            return id(self.value)
+        return type(self.value), self.value  # as 1 == 1.0 == True
+
+
+def wrap_static(tree: PyTree) -> PyTree:
+    """`split` in one piece: its leaves are the arrays, and its structure has the rest."""
+
+    def wrap(node: Any) -> Any:
+        if is_module(node):
+            return jax.tree.map(lambda x: x if is_array(x) else Static(x), node)
+        return node if is_array(node) or is_number(node) else Static(node)
+
+    return jax.tree.map(wrap, tree, is_leaf=is_module)
+
+
+def unwrap_static(tree: PyTree) -> PyTree:
+    """Its containers are new, so a function may update them in place, as NNX does."""
+    return jax.tree.map(lambda x: x.value if is_wrapped(x) else x, tree, is_leaf=is_wrapped)
+
+
+def is_wrapped(node: Any) -> bool:
+    return isinstance(node, Static)
+
+
+def is_array(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray | np.generic):
+        return leaf.dtype.kind not in "OSU"
+    return isinstance(leaf, jax.Array | jax.ShapeDtypeStruct)
+
+
+def is_number(leaf: Any) -> bool:
+    return isinstance(leaf, int | float | complex)
+
+
+def is_module(node: Any) -> bool:
+    """Of Equinox, which whoever made one has imported."""
+    return isinstance(node, getattr(sys.modules.get("equinox"), "Module", ()))

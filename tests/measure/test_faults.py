@@ -12,17 +12,14 @@ from flax import struct
 from flax.training.train_state import TrainState
 from jax import lax
 
-from hotloop.measure import diagnose, diagnosis
+from hotloop.measure import diagnose
 from hotloop.vision.conv import Conv
 from hotloop.vision.models import CNN
 
 W, X = np.ones((8, 8), np.float32), np.ones((4, 8), np.float32)
 TABLE = np.ones((1024, 512), np.float32)
 
-
-@pytest.fixture(autouse=True)
-def untimed(monkeypatch):
-    monkeypatch.setattr(diagnosis, "_speed", lambda subject: diagnosis.Speed(1, 1))
+pytestmark = pytest.mark.usefixtures("untimed")
 
 
 def descend(w, x):
@@ -222,6 +219,11 @@ def test_a_large_state_that_is_not_donated():
     state, step = np.zeros(2**24, np.float32), lambda state, x: state + x.sum()
     assert "64.0 MiB" in only_finding("donation", jax.jit(step), state, X)
     assert_healthy(jax.jit(step, donate_argnums=0), state, X)
+
+    jitted, small = jax.jit(step), jax.jit(lambda w, frozen: w + frozen[0])
+    assert "64.0 MiB" in only_finding("donation", lambda state, x: jitted(state, x), state, X)
+    assert_healthy(lambda both, x: (both[0], small(both[1], both[0])), (state, W), X)
+    assert_healthy(lambda state, x: jnp.where(True, state, state), state, X)  # JAX's own jit
 
 
 def test_a_convolution_on_the_cpus_slow_path(monkeypatch):

@@ -83,7 +83,9 @@ def _passed_on(module: str) -> list[ast.ImportFrom]:
         return []
     body = ast.parse(file.read_bytes()).body
     defined = {node.name for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
-    if defined - {"__getattr__"}:  # which only passes on names that no copy needs
+    if defined - {"__getattr__"}:  # which only passes on names, on first use
         return []
+    lazy = [node for part in body if isinstance(part, ast.If) for node in part.body]
+    body += [node for node in lazy if getattr(node, "module", "").startswith(f"{module}.")]
     imports = (node for node in body if isinstance(node, ast.ImportFrom))
     return [node for node in imports if str(node.module).startswith("hotloop.")]

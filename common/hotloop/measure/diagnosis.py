@@ -1,84 +1,61 @@
 """`diagnose`: what holds a step back, in plain words."""
 
-import resource
-import statistics
 import textwrap
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 
 from hotloop.loop import Loop, LoopError
 from hotloop.loop.jaxprs import equations
-from hotloop.loop.program import strongly_typed
+from hotloop.loop.memory import OutOfMemory
 from hotloop.loop.results import PyTree
+from hotloop.measure.copies import copied_arrays
 from hotloop.measure.faults import Finding, find_faults
 from hotloop.measure.gpu.cards import card_named
 from hotloop.measure.gpu.compiler import Compiler, gpu_branches
 from hotloop.measure.gpu.plan import MODES, Plan, plan_loop
-from hotloop.measure.subject import Subject, step_inputs, types_of
-from hotloop.measure.timing import race
+from hotloop.measure.inner_loops import InnerLoop, inner_loops
+from hotloop.measure.speed import Speed, measure_speed
+from hotloop.measure.subject import Subject, step_inputs
 
-WORTHWHILE_GAIN = 1.25
-FRESH_PAGES = 1000  # a call that touches so many has had its scratch memory mapped anew
-MOST_OPERATIONS_TIMED = 20_000
-ROUND_S, ROUNDS = 0.05, 7
+MOST_OPERATIONS = 20_000  # more would compile for minutes
 PLANNED_STEPS, LARGEST_METRIC = 100, 2**10
-
-
-class Speed(NamedTuple):
-    """Seconds a step, with compilation left out."""
-
-    jit_s: float  # in a Python loop
-    scan_s: float
-    remaps_memory: bool = False
-
-    @property
-    def gain(self) -> float:
-        return self.jit_s / self.scan_s
-
-    @property
-    def bound(self) -> Literal["dispatch", "allocation", "compute"]:
-        if self.gain < WORTHWHILE_GAIN:
-            return "compute"
-        return "allocation" if self.remaps_memory else "dispatch"
-
-    def __str__(self) -> str:
-        hope = "Expect little or nothing from scan" if self.gain > 0.8 else "Scan would lose"
-        verdict = {
-            "dispatch": "Dispatch-bound: the device waits for Python between steps. Scan the "
-            f"step, and expect about {self.gain:.1f} times the speed.",
-            "allocation": "Allocation-bound: each call takes its scratch memory from the system "
-            f"anew. A scan keeps it, so expect about {self.gain:.1f} times the speed. With glibc, "
-            "MALLOC_ARENA_MAX=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 does too.",
-            "compute": f"Compute-bound: the time goes on the step's own work. {hope} "
-            f"({self.gain:.2f} times the speed). Only a cheaper step will help.",
-        }[self.bound]
-        return (
-            f"{verdict} A step takes {_duration(self.jit_s)} jitted in a Python loop, and "
-            f"{_duration(self.scan_s)} scanned."
-        )
+MOST_LOOPS_SHOWN = 5
+MEND_FIRST = "mend the following first"
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     findings: list[Finding]  # empty for a healthy step
-    speed: Speed | None  # None if a finding rules out running the step, or for a named GPU
+    speed: Speed | None  # None if the step cannot be run, or for a named GPU
     plan: Plan | None = None  # for a named GPU
+    loops: list[InnerLoop] = field(default_factory=list)  # inside the step, as a GPU would get it
+    on_gpu: list[Finding] = field(default_factory=list)  # no faults here, but they would be there
+    why_no_speed: str = MEND_FIRST
 
     def __str__(self) -> str:
-        paragraphs = (
-            [] if self.plan else [str(self.speed or "Not timed: mend the following first.")]
-        )
-        paragraphs += [f"Warning: {f.problem}\nCure: {f.cure}" for f in self.findings]
-        lines = "\n\n".join(paragraphs if self.findings else [*paragraphs, "No fault found."])
+        lines = "\n\n".join(self._paragraphs()).split("\n")
         style: dict[str, Any] = {"break_long_words": False, "break_on_hyphens": False}
-        text = "\n".join(textwrap.fill(line, 100, **style) for line in lines.split("\n"))
+        text = "\n".join(
+            textwrap.fill(line, 100, subsequent_indent="  " if line[:1] == "-" else "", **style)
+            for line in lines
+        )
         return f"{self.plan}\n\n{text}" if self.plan else text
+
+    def _paragraphs(self) -> Iterator[str]:
+        if not self.plan:
+            yield str(self.speed or f"Not timed: {self.why_no_speed}.")
+        if self.loops:
+            title = "On a GPU, the host drives each inner loop. These are counts, not times:"
+            yield "\n- ".join([title, *map(str, self.loops[:MOST_LOOPS_SHOWN])])
+        yield from (f"For a GPU: {f.problem}\nCure: {f.cure}" for f in self.on_gpu)
+        yield from (f"Warning: {f.problem}\nCure: {f.cure}" for f in self.findings)
+        if not (self.findings or self.on_gpu):
+            yield "No fault found."
 
 
 def diagnose(
@@ -94,35 +71,58 @@ def diagnose(
 
     Args:
         step: `step(state, batch)` or `step(state, batch, key)`, jitted or not. It returns the new
-            state, alone or in a tuple. It runs on copies, so your arrays are never donated.
+            state, alone or in a tuple, or updates it in place. It runs on copies, so your arrays
+            and objects stay as they are.
+        state: a pytree, which may hold NNX objects or Equinox modules.
         later_batches: more batches, such as an epoch's, to check for shapes that would recompile.
         gpu: a card, such as "h100". The step is then compiled for it and counted, and not run.
     """
-    inputs = step_inputs(step, state, batch, key)
+    inputs = step_inputs(step, batch, key)
     compiler = None if gpu is None else Compiler(card_named(gpu))
     with gpu_branches() if compiler else nullcontext():
         try:
-            subject = Subject.traced(step, state, inputs)
+            subject = Subject.of(step, state, inputs)
         except LoopError as error:
             problem = "The step cannot be compiled, so the device waits for Python inside it."
             return Diagnosis([Finding("not_jittable", problem, str(error))], None)
         findings = find_faults(subject, later_batches)
-        repeatable = types_of(state) == types_of(subject.new_state)
+        is_huge = sum(1 for _ in equations(subject.jaxpr)) > MOST_OPERATIONS
+        if subject.repeatable and not is_huge:
+            findings += copied_arrays(subject, compiler)
+        loops, on_gpu = _loops_on_a_gpu(subject)
+        if jax.default_backend() == "gpu":
+            findings, on_gpu = findings + on_gpu, []
         if compiler:
-            return Diagnosis(findings, None, _plan(subject, compiler) if repeatable else None)
+            plan = _plan(subject, compiler) if subject.repeatable else None
+            return Diagnosis(findings, None, plan, loops)
 
-    # A callback would repeat its side effects, and a huge program would compile for minutes.
-    timeable = (
-        all(finding.kind != "callback" for finding in findings)
-        and sum(1 for _ in equations(subject.jaxpr)) <= MOST_OPERATIONS_TIMED
-        and repeatable
-    )
-    return Diagnosis(findings, _speed(subject) if timeable else None)
+    kinds, speed, why_not = {finding.kind for finding in findings}, None, ""
+    if "callback" in kinds or not subject.repeatable:  # a callback would repeat its side effects
+        why_not = MEND_FIRST
+    elif is_huge:
+        why_not = f"a step of over {MOST_OPERATIONS:,} operations would take minutes to compile"
+    elif any(isinstance(x, jax.Ref) for x in subject.jaxpr.consts):
+        why_not = "the step would change your jax.Ref"
+    else:
+        try:
+            speed = measure_speed(subject, recompiles="recompilation" in kinds)
+        except OutOfMemory as error:
+            why_not = str(error)
+    return Diagnosis(findings, speed, None, loops, on_gpu, why_not)
+
+
+def _loops_on_a_gpu(subject: Subject) -> tuple[list[InnerLoop], list[Finding]]:
+    """A step may ask for its backend, and loop only on a CPU."""
+    loops, findings = inner_loops(subject.jaxpr)
+    if loops and jax.default_backend() != "gpu":
+        with gpu_branches(), suppress(Exception):  # its GPU code may need a real one
+            return inner_loops(subject.again().jaxpr)
+    return loops, findings
 
 
 def _plan(subject: Subject, compiler: Compiler) -> Plan:
     def step(state: PyTree, batch: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
-        state, rest = subject.split(subject.step(state, *(batch, key)[: len(subject.inputs)]))
+        state, rest = subject.pure(state, *(batch, key)[: len(subject.inputs)])
         return state, [x for x in jax.tree.leaves(rest) if jnp.size(x) <= LARGEST_METRIC]
 
     def sample(batches: PyTree, key: jax.Array, number: jax.Array) -> PyTree:
@@ -134,47 +134,3 @@ def _plan(subject: Subject, compiler: Compiler) -> Plan:
     loops = (Loop(step, sample, mode=mode) for mode in MODES)
     rows = [plan_loop(compiler, loop, subject.state, batches, key, PLANNED_STEPS) for loop in loops]
     return Plan(compiler.card, PLANNED_STEPS, rows)
-
-
-def _speed(subject: Subject) -> Speed:
-    def step(state: PyTree, *inputs: PyTree) -> tuple[PyTree, PyTree]:
-        state, rest = subject.split(subject.step(state, *inputs))
-        return strongly_typed(state), rest
-
-    def scanned(state: PyTree, inputs: PyTree, steps: int) -> PyTree:
-        def body(_: Any, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-            # Without the barrier, XLA would do the work on this unchanging batch only once.
-            state, batch = lax.optimization_barrier((carry[0], inputs))
-            return step(state, *batch)
-
-        rest = jax.tree.map(jnp.zeros_like, subject.split(subject.returned)[1])
-        return lax.fori_loop(0, steps, body, (state, rest))
-
-    jitted = jax.jit(step, donate_argnames="state")
-    scan = jax.jit(scanned, static_argnames="steps")
-    start, on_device = strongly_typed(subject.state), jax.device_put(subject.inputs)
-    state = jax.tree.map(jnp.copy, start)
-
-    def python_loop(steps: int) -> PyTree:
-        nonlocal state
-        for _ in range(steps):
-            state, _ = jitted(state, *subject.inputs)  # a NumPy batch is copied in each time
-        return state
-
-    step_s = min(race({"jit": lambda: python_loop(2)}, rounds=2)["jit"].rounds_s) / 2
-    steps = max(round(ROUND_S / step_s), 4)
-    rivals = {"jit": lambda: python_loop(steps), "scan": lambda: scan(start, on_device, steps)}
-    times = race(rivals, ROUNDS if steps * step_s < 1 else 1)
-    jit_s, scan_s = (statistics.median(times[name].rounds_s) / steps for name in rivals)
-
-    before = _page_faults()
-    jax.block_until_ready(python_loop(2))
-    return Speed(jit_s, scan_s, remaps_memory=_page_faults() - before >= 2 * FRESH_PAGES)
-
-
-def _duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:,.1f} ms"
-
-
-def _page_faults() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt

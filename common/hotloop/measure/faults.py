@@ -12,6 +12,7 @@ from hotloop.loop.checks import CAPTURED_WARNING_BYTES, captured_arrays, named_l
 from hotloop.loop.jaxprs import equations, source_of
 from hotloop.loop.results import PyTree
 from hotloop.measure.subject import Subject
+from hotloop.measure.work import bytes_of
 
 UNROLLED_REPEATS = 50
 MANY_LEAVES = 200
@@ -54,7 +55,9 @@ def _batches_that_differ(first: PyTree, later: Iterable[PyTree]) -> Iterator[Fin
 
 
 def _state_that_changes_type(subject: Subject) -> Iterator[Finding]:
-    if change := _type_change("state", subject.state, subject.new_state):
+    change = _type_change("state", subject.state, subject.new_state)
+    if change or not subject.keeps_static:
+        change = change or "a static field of the state changes, such as a Python number in it"
         yield Finding(
             "recompilation",
             f"The second call compiles the step again: {change}.",
@@ -67,7 +70,7 @@ def _jit_made_anew(subject: Subject) -> Iterator[Finding]:
     """Only in a step that is nothing but jitted calls, which its author will not jit again."""
     calls = subject.jaxpr.eqns
     if all(eqn.primitive.name == "jit" for eqn in calls):
-        again = Subject.traced(subject.step, subject.state, subject.inputs).jaxpr.eqns
+        again = subject.again().jaxpr.eqns
         for first, second in zip(calls, again, strict=False):
             if first.params["jaxpr"] is not second.params.get("jaxpr"):
                 yield Finding(
@@ -82,8 +85,8 @@ def _captured_constants(subject: Subject) -> Iterator[Finding]:
     if (size := total_bytes(arrays)) > CAPTURED_WARNING_BYTES:
         yield Finding(
             "constants",
-            f"The step closes over {_mib(size)} of arrays, the largest "
-            f"{_type_name(max(arrays, key=total_bytes))}. They are compiled into the program, "
+            f"The step closes over {mib(size)} of arrays, the largest "
+            f"{type_name(max(arrays, key=total_bytes))}. They are compiled into the program, "
             "which slows compilation and copies them.",
             "Pass them as an argument, in the batch or the state.",
         )
@@ -91,7 +94,8 @@ def _captured_constants(subject: Subject) -> Iterator[Finding]:
 
 def _callbacks(subject: Subject) -> Iterator[Finding]:
     kinds = ("debug_print", "debug_callback", "io_callback", "pure_callback")
-    calls = (eqn for eqn in equations(subject.jaxpr) if eqn.primitive.name in kinds)
+    calls = [eqn for eqn in equations(subject.jaxpr) if eqn.primitive.name in kinds]
+    calls = [eqn for eqn in calls if not _only_raises(eqn)]
     for name, source in dict.fromkeys((eqn.primitive.name, source_of(eqn)) for eqn in calls):
         yield Finding(
             "callback",
@@ -99,6 +103,12 @@ def _callbacks(subject: Subject) -> Iterator[Finding]:
             "Return the values as metrics and handle them between chunks, or rewrite the "
             "function in jax.numpy.",
         )
+
+
+def _only_raises(callback: Any) -> bool:
+    """Those of `equinox.error_if` run only when its check fails."""
+    frames = callback.source_info.traceback.frames if callback.source_info.traceback else []
+    return any(frame.file_name.endswith("equinox/_errors.py") for frame in frames)
 
 
 def _unrolled_loop(subject: Subject) -> Iterator[Finding]:
@@ -167,14 +177,15 @@ def _float64(subject: Subject) -> Iterator[Finding]:
 def _unusable_donation(subject: Subject) -> Iterator[Finding]:
     state = named_leaves("state", subject.state)
     donated = _donated(subject)
-    if donated is None:  # not jitted yet, and whoever does will want to donate the state
-        donated = state
-    elif not donated and (size := total_bytes(subject.state)) >= LARGE_STATE_BYTES:
-        yield Finding(
-            "donation",
-            f"The state is not donated, so each step allocates another {_mib(size)}.",
-            "Use jax.jit(step, donate_argnums=0), and do not read the old state afterwards.",
-        )
+    if call := subject.jitted_call:
+        returned = min(total_bytes(subject.state), sum(map(bytes_of, call.outvars)))
+        if (size := returned - total_bytes(donated)) >= LARGE_STATE_BYTES:
+            yield Finding(
+                "donation",
+                f"The state is not donated, so each step allocates another {mib(size)}.",
+                "Use jax.jit(step, donate_argnums=0), and do not read the old state afterwards. "
+                "nnx.jit takes the same, and eqx.filter_jit and Loop take donate=.",
+            )
 
     owners: dict[int, str] = {}
     for name, leaf in state.items():
@@ -186,12 +197,13 @@ def _unusable_donation(subject: Subject) -> Iterator[Finding]:
             )
             break
 
-    room = Counter(map(total_bytes, jax.tree.leaves(subject.returned)))
+    room = Counter(map(total_bytes, jax.tree.leaves((subject.new_state, subject.rest))))
     unusable = []
     for name, leaf in donated.items():
         room[size := total_bytes(jax.typeof(leaf))] -= 1
-        if room[size] < 0:
-            unusable.append(f"{name} ({_type_name(leaf)})")
+        # Equinox's donate="all" takes the batch too, and without harm.
+        if room[size] < 0 and (name in state or not subject.has_objects):
+            unusable.append(f"{name} ({type_name(leaf)})")
     if unusable:
         yield Finding(
             "donation",
@@ -222,19 +234,16 @@ def _has_fast_layout(convolution: Any) -> bool:
     return tuple(convolution.params["dimension_numbers"]) == (images, kernel, images)
 
 
-def _donated(subject: Subject) -> dict[str, Any] | None:
-    """The arrays that an already jitted step donates."""
-    if not hasattr(subject.step, "trace"):
-        return None
-    (call,) = subject.jaxpr.eqns
+def _donated(subject: Subject) -> dict[str, Any]:
+    """The arrays that a jitted step donates. Whoever jits another will want to donate the state."""
+    if not subject.jitted_call:
+        return named_leaves("state", subject.state)
     leaves: dict[str, Any] = {}
     for name, tree in zip(
         ("state", "batch", "key"), (subject.state, *subject.inputs), strict=False
     ):
         leaves |= named_leaves(name, tree)
-    given = {
-        id(v) for v, flag in zip(call.invars, call.params["donated_invars"], strict=True) if flag
-    }
+    given = subject.donated
     arguments = zip(leaves.items(), subject.jaxpr.jaxpr.invars, strict=True)
     return {name: leaf for (name, leaf), var in arguments if id(var) in given}
 
@@ -245,16 +254,16 @@ def _type_change(name: str, before: PyTree, after: PyTree) -> str | None:
     for place in old | new:
         if place not in old or place not in new:
             return f"{place} {'appears' if place in new else 'disappears'}"
-        if _type_name(old[place]) != _type_name(new[place]):
-            return f"{place} goes from {_type_name(old[place])} to {_type_name(new[place])}"
+        if type_name(old[place]) != type_name(new[place]):
+            return f"{place} goes from {type_name(old[place])} to {type_name(new[place])}"
     old_tree: object = jax.tree.structure(before)
     if old_tree != jax.tree.structure(after):
         return f"a container or static field of the {name} changes"
     return None
 
 
-def _type_name(leaf: Any) -> str:
-    kind = jax.typeof(leaf)
+def type_name(leaf: Any) -> str:
+    kind = leaf if isinstance(leaf, jax.core.ShapedArray) else jax.typeof(leaf)
     return f"{'weakly typed ' if kind.weak_type else ''}{kind.dtype}{list(kind.shape)}"
 
 
@@ -262,5 +271,5 @@ def _is_narrow(kind: Any) -> bool:
     return jnp.issubdtype(kind.dtype, jnp.floating) and kind.dtype != np.float64 and kind.size > 1
 
 
-def _mib(size: int) -> str:
+def mib(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB"

@@ -27,12 +27,7 @@ def matrix_flops(jaxpr: Any) -> Counter[str]:
     """
     flops: Counter[str] = Counter()
     for eqn in jaxpr.eqns:
-        if eqn.primitive.name in ("dot_general", "conv_general_dilated"):
-            flops[eqn.invars[0].aval.dtype.name] += round(
-                2 * eqn.outvars[0].aval.size * _terms(eqn)
-            )
-        elif geometry := eqn.params.get("geometry"):  # our own convolution, as if it were direct
-            flops["float32"] += 2 * math.prod(geometry.output) * math.prod(geometry.kernel[:3])
+        flops.update(product_flops(eqn))
         inner = [matrix_flops(jaxpr) for jaxpr in nested_jaxprs(eqn)]
         if eqn.primitive.name == "cond":
             inner = [max(inner, key=Counter.total)]
@@ -40,6 +35,16 @@ def matrix_flops(jaxpr: Any) -> Counter[str]:
         for counts in inner:
             flops.update({dtype: count * repeats for dtype, count in counts.items()})
     return flops
+
+
+def product_flops(eqn: Any) -> Counter[str]:
+    """Of one operation. It is empty for any but a matrix product or a convolution."""
+    if eqn.primitive.name in ("dot_general", "conv_general_dilated"):
+        flops = round(2 * eqn.outvars[0].aval.size * _terms(eqn))
+        return Counter({eqn.invars[0].aval.dtype.name: flops})
+    if geometry := eqn.params.get("geometry"):  # our own convolution, as if it were direct
+        return Counter(float32=2 * math.prod(geometry.output) * math.prod(geometry.kernel[:3]))
+    return Counter()
 
 
 def _terms(eqn: Any) -> float:

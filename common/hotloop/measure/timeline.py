@@ -52,6 +52,10 @@ class Timeline:
         """The time that is busy here and idle in `other`."""
         return self.of(np.r_[self._gaps().spans, other.spans], self.seconds)._gaps()
 
+    def holds(self, times: NDArray[np.float64]) -> NDArray[np.bool_]:
+        """Whether each of these moments is in a span."""
+        return np.searchsorted(self.spans.ravel(), times, side="right") % 2 == 1
+
     def _gaps(self) -> Self:
         return self.of(np.r_[0, self.spans.ravel(), self.seconds], self.seconds)
 
@@ -62,11 +66,35 @@ class Timeline:
         return np.diff(np.interp(edges, np.r_[0, self.spans.ravel()], totals)) / np.diff(edges)
 
 
+class HostEvents:
+    """What the host's threads wrote in a trace, in seconds from when its window began."""
+
+    def __init__(self, profile: Any) -> None:
+        self._threads = [_spans_by_name([line]) for line in _host_lines(profile)]
+        self._starter = next(thread for thread in self._threads if BEGIN in thread)
+
+    def marks(self, name: str) -> NDArray[np.float64]:
+        """When any thread left one."""
+        spans = [span for thread in self._threads for span in thread.get(name, [])]
+        return np.sort(self._seconds(spans)[:, 0])
+
+    def during(self, pattern: str, times: NDArray[np.float64]) -> list[str | None]:
+        """At each of these sorted times, the group in the name of the starting thread's event."""
+        names = np.full(len(times), None)
+        for name, spans in self._starter.items():
+            if found := re.fullmatch(pattern, name):
+                rows = np.searchsorted(times, self._seconds(spans))
+                for first, last in rows[rows[:, 0] < rows[:, 1]]:
+                    names[first:last] = found[1]
+        return names.tolist()
+
+    def _seconds(self, spans: Spans) -> NDArray[np.float64]:
+        return (np.reshape(spans, (-1, 2)) - self._starter[BEGIN][0][0]) / 1e9
+
+
 def read_timeline(profile: Any, platform: str) -> Timeline:
     """From a `jax.profiler.ProfileData`. Of several GPUs, the one that worked longest counts."""
-    host = _spans_by_name(
-        line for plane in profile.planes if plane.name == "/host:CPU" for line in plane.lines
-    )
+    host = _spans_by_name(_host_lines(profile))
     if BEGIN not in host or END not in host:
         raise Unavailable("the profiler recorded nothing")
     began, ended = host[BEGIN][0][0], host[END][0][0]
@@ -129,6 +157,10 @@ def _captured_loops(events: Sequence[Any]) -> Spans:
 
 def _launch_of(event: Any) -> int | None:
     return dict(event.stats).get("correlation_id")
+
+
+def _host_lines(profile: Any) -> list[Any]:
+    return [line for plane in profile.planes if plane.name == "/host:CPU" for line in plane.lines]
 
 
 def _spans_by_name(lines: Iterable[Any]) -> dict[str, Spans]:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 
 from hotloop.loop.clock import RUN_BEGINS
-from hotloop.measure.timeline import BEGIN, END, Timeline, Unavailable, read_timeline
+from hotloop.measure.timeline import BEGIN, END, HostEvents, Timeline, Unavailable, read_timeline
 
 
 class Tracer:
@@ -33,14 +33,14 @@ class Tracer:
             self._finish = _to_folder(options, self._keep) if self._keep else _in_memory(options)
         except RuntimeError as error:
             self._failure = f"the profiler did not start ({error})"
-        _mark(BEGIN)
+        mark(BEGIN)
 
     def stop(self) -> None:
         """Does nothing if the tracer is not recording."""
         with self._lock:
             finish, self._finish = self._finish, None
             if finish:
-                _mark(END)
+                mark(END)
                 try:
                     self._profile = finish()
                 except RuntimeError as error:
@@ -50,6 +50,10 @@ class Tracer:
         if self._profile is None:
             raise Unavailable(self._failure)
         return read_timeline(self._profile, jax.default_backend())
+
+    def host_events(self) -> HostEvents:
+        """Only if there is a `timeline`."""
+        return HostEvents(self._profile)
 
 
 @contextmanager
@@ -67,7 +71,8 @@ def when_a_run_begins(action: Callable[[], None]) -> Iterator[None]:
         jax.monitoring.unregister_event_listener(listen)
 
 
-def _mark(name: str) -> None:
+def mark(name: str) -> None:
+    """Leave an event of this name in the trace, if one is being recorded."""
     with jax.profiler.TraceAnnotation(name):
         pass
 

@@ -1,4 +1,4 @@
-"""`watch`: how busy a block of anyone's code keeps the device, and what it compiles."""
+"""`watch`: how busy a block of anyone's code keeps the device, why, and what it compiles."""
 
 import math
 import sys
@@ -13,10 +13,13 @@ from typing import Any
 import jax
 
 from hotloop.loop.clock import COMPILED
+from hotloop.measure.idle import Cause, describe, find_causes, is_jax_function
+from hotloop.measure.sampler import Sampler
 from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer
 
 IDLE_BELOW = 0.7
+MANY_SHAPES = 20
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Activity:
     busy: float | None = None  # of the traced time that was not compilation
     traced_s: float = 0.0
     why_no_busy: str = ""
+    causes: list[Cause] = field(default_factory=list)  # of the idle time, largest first
+    blocking_read: Cause | None = None  # its share is of the busy time
 
     def __str__(self) -> str:
         lines = [
@@ -43,39 +48,60 @@ class Activity:
                 "outside compilation (profiler trace)."
             )
         if self.busy is not None and self.busy < IDLE_BELOW:
-            lines.append(
-                "It waits for the host. Look for a step that is not jitted, a float() or print in "
-                "each step, or slow loading; hotloop.measure.diagnose examines the step."
-            )
-        repeated = [f"{name} {n:,} times" for name, n in self.compilations.most_common(5) if n > 1]
+            lines += self._idle_time()
+        repeated = [
+            f"{name} {count:,} times"
+            for name, count in self.compilations.most_common()
+            if count >= (MANY_SHAPES if _is_operation(name) else 2)
+        ][:5]
         if repeated:
             lines.append(
                 f"Compiled again: {', '.join(repeated)}. A shape, a dtype or a static argument "
-                "changes, or the function is made anew; JAX_EXPLAIN_CACHE_MISSES=1 says which."
+                "changes, the function is made anew, or several share the name; "
+                "JAX_EXPLAIN_CACHE_MISSES=1 says which."
             )
         return "\n".join(lines)
+
+    def _idle_time(self) -> Iterator[str]:
+        if not self.causes:
+            yield "It waits for the host, but too briefly to say where. Watch more steps."
+            return
+        yield "It waits for the host, which spent that idle time on:"
+        yield from describe(self.causes)
+        if read := self.blocking_read:
+            yield "The host cannot work ahead, as it spends the busy time waiting for each result:"
+            yield f"     {read.share:4.0%} {read}"
+
+
+def _is_operation(program: str) -> bool:
+    """Outside jit, `a * b` compiles once for each shape of a model's arrays. That is no fault."""
+    name = program.removeprefix("jit(").removesuffix(")")
+    return is_jax_function(name) and name not in ("scan", "cond")
 
 
 @contextmanager
 def watch(*, trace_s: float = 3.0, quiet: bool = False) -> Iterator[Activity]:
     """Put `with watch():` around a loop, or `@watch()` on its function. It prints what it saw.
 
-    Compilations are counted throughout. Tracing slows a loop and fills memory, so it ends after
-    `trace_s` seconds outside compilation.
+    Compilations are counted throughout. Tracing, and sampling this thread's stack, slow a loop
+    and fill memory, so they end after `trace_s` seconds outside compilation.
     """
     if not 0 < trace_s <= 600:
         raise ValueError(f"trace_s must be above 0 and at most 600, not {trace_s}")
     activity, tracer, compiles, ended = Activity(), Tracer(), _Compiles(), threading.Event()
+    sampler = Sampler()
 
     def stop_tracing_in_time() -> None:
         while not ended.wait(0.05) and compiles.seconds_outside() < trace_s:
             pass
+        sampler.stop()
         tracer.stop()
 
     timer = threading.Thread(target=stop_tracing_in_time, daemon=True)
     tracer.start()
     try:
         with compiles.listening():
+            sampler.start()
             timer.start()
             yield activity
             jax.block_until_ready([x for x in jax.live_arrays() if not x.is_deleted()])
@@ -83,7 +109,7 @@ def watch(*, trace_s: float = 3.0, quiet: bool = False) -> Iterator[Activity]:
         activity.wall_s = compiles.now()
         ended.set()
         timer.join()
-        _fill(activity, tracer, compiles)
+        _fill(activity, tracer, sampler, compiles)
         if not quiet:
             print(activity, file=sys.stderr)
 
@@ -131,7 +157,7 @@ class _Compiles:
             self.names[details["fun_name"]] += 1
 
 
-def _fill(activity: Activity, tracer: Tracer, compiles: _Compiles) -> None:
+def _fill(activity: Activity, tracer: Tracer, sampler: Sampler, compiles: _Compiles) -> None:
     activity.compile_s = compiles.timeline(activity.wall_s).busy_s
     activity.compilations = compiles.names
     try:
@@ -142,3 +168,6 @@ def _fill(activity: Activity, tracer: Tracer, compiles: _Compiles) -> None:
     compiling = compiles.timeline(device.seconds)
     activity.traced_s = device.seconds - compiling.busy_s
     activity.busy = device.without(compiling).busy_s / activity.traced_s
+    activity.causes, activity.blocking_read = find_causes(
+        sampler.looks, tracer.host_events(), device, compiling
+    )

@@ -13,6 +13,7 @@ import optax
 from pydantic import AfterValidator, Field
 
 from hotloop.inputs import Count, Fraction
+from hotloop.loop.program import strongly_typed
 
 Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]
@@ -54,7 +55,9 @@ def armijo(
     search = optax.scale_by_backtracking_linesearch(
         max_backtracking_steps=tries, slope_rtol=slope, decrease_factor=shrink
     )
-    return optax.chain(optax.sgd(lr), search, _decay(-lr * weight_decay))
+    init, update = optax.chain(optax.sgd(lr), search, _decay(-lr * weight_decay))
+    # Optax starts the search from Python numbers, for which a plain jax.jit would compile twice.
+    return optax.GradientTransformationExtraArgs(lambda p: strongly_typed(init(p)), update)
 
 
 def gradient_only(factory: Callable[..., Optimizer]) -> Callable[..., Optimizer]:

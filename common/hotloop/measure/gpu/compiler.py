@@ -25,6 +25,7 @@ _pretending = jax.make_user_context(False)
 class Compiled(NamedTuple):
     thunks: list[Thunk]
     extra_bytes: int  # beyond its arguments: scratch, and the outputs that replace no argument
+    hlo: str
 
 
 def require_plugin() -> str:
@@ -74,10 +75,11 @@ class Compiler:
                 compiled = traced.lower().compile({"xla_dump_to": folder})
             except jax.errors.JaxRuntimeError as error:
                 raise InputError(f"XLA cannot compile for the card: {first_line(error)}") from error
-            thunks = read_thunks(Path(folder), compiled.as_text())
+            hlo = compiled.as_text()
+            thunks = read_thunks(Path(folder), hlo)
         memory = compiled.memory_analysis()
         outputs = memory.output_size_in_bytes - memory.alias_size_in_bytes
-        return Compiled(thunks, memory.temp_size_in_bytes + outputs)
+        return Compiled(thunks, memory.temp_size_in_bytes + outputs, hlo)
 
 
 @contextmanager

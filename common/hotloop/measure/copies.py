@@ -1,0 +1,86 @@
+"""Large arrays that a step changes in a few places, but that XLA copies whole to do so."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+
+from hotloop.loop.checks import named_leaves
+from hotloop.loop.jaxprs import equations, source_of
+from hotloop.loop.program import strongly_typed
+from hotloop.measure.faults import Finding, mib, type_name
+from hotloop.measure.gpu.compiler import Compiler
+from hotloop.measure.hlo import count_copies
+from hotloop.measure.subject import Subject
+from hotloop.measure.work import bytes_of, bytes_touched, is_write, live, operations, work_of
+
+SMALLEST_BYTES = 2**18  # a smaller copy takes no longer than a call
+STEPS = 100
+# These only rearrange, so they are part of the copying and not of the step's own work.
+_MOVES = "slice dynamic_slice concatenate reshape squeeze broadcast_in_dim select_n copy"
+
+_READ = (
+    "XLA updates an array in place only if nothing else needs the old one. Read from the updated "
+    "array; to have an entry's old value, read it at the end of the step before and carry it in "
+    "the state. Make several writes one, with an array of indices."
+)
+_SHIFT = "Leave the rows where they are, and write at an index that wraps around: .at[i % n].set."
+_BRANCH = (
+    "Keep the array out of lax.cond and lax.switch: let the branches choose the index and the "
+    "row, and write once after them."
+)
+
+
+def copied_arrays(subject: Subject, compiler: Compiler | None) -> Iterator[Finding]:
+    """Only where the copies outweigh all else. Most programs have some, which cost little."""
+    jaxpr = live(subject.jaxpr)
+    own = [(eqn, n) for eqn, n in operations(jaxpr) if eqn.primitive.name not in _MOVES.split()]
+    least = max([SMALLEST_BYTES, *(2 * bytes_touched(eqn) for eqn, _ in own)])
+    if not any(bytes_of(eqn.outvars[0]) >= least for eqn in _writes(jaxpr)):
+        return
+
+    names = list(named_leaves("state", subject.state))
+    copied = []
+    for (argument, size), count in count_copies(_compiled(subject, compiler)).items():
+        is_state = argument in range(len(names))
+        if count >= STEPS if is_state else (argument is None and count > 2 * STEPS):
+            arrays = ((eqn, eqn.outvars[0]) for eqn in _writes(live(subject.jaxpr, argument)))
+            writes = [eqn for eqn, x in arrays if x.aval.size == size and bytes_of(x) >= least]
+            if writes:
+                array = writes[-1].outvars[0]
+                name = "an inner loop's array" if argument is None else names[argument]
+                moved = count // STEPS * bytes_of(array)
+                copied.append((moved, f"{name} ({type_name(array.aval)})", writes))
+
+    total = sum(moved for moved, _, _ in copied)
+    if total > sum(work_of(eqn) * times for eqn, times in own):
+        copied.sort(key=lambda each: -each[0])
+        listed = ", ".join(name for _, name, _ in copied[:3])
+        more = f" and {len(copied) - 3} more" if len(copied) > 3 else ""
+        writes = copied[0][2]
+        places = " or ".join(list(dict.fromkeys(map(source_of, writes)))[:3])
+        yield Finding(
+            "copied_array",
+            f"The compiled step copies the whole of {listed}{more}, even in a scan that donates "
+            f"it: {mib(total)} of copies a step, which outweighs all its other work. It is "
+            f"written {places}.",
+            _cure(jaxpr, writes),
+        )
+
+
+def _writes(jaxpr: Any) -> Iterator[Any]:
+    return (eqn for eqn in equations(jaxpr) if is_write(eqn) or eqn.primitive.name == "concatenate")
+
+
+def _compiled(subject: Subject, compiler: Compiler | None) -> str:
+    arguments = jax.eval_shape(strongly_typed, subject.state), subject.inputs
+    if compiler:
+        return compiler.compile(subject.scanned(STEPS).trace(*compiler.place(arguments))).hlo
+    return subject.scanned(STEPS).lower(*arguments).compile().as_text()
+
+
+def _cure(jaxpr: Any, writes: list[Any]) -> str:
+    branches = (eqn for eqn in equations(jaxpr) if eqn.primitive.name == "cond")
+    in_branch = any(v.aval == writes[0].outvars[0].aval for eqn in branches for v in eqn.outvars)
+    cure = _READ if all(map(is_write, writes)) else _SHIFT
+    return f"{_BRANCH} {cure}" if in_branch else cure

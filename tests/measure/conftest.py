@@ -1,0 +1,8 @@
+import pytest
+
+from hotloop.measure import diagnosis
+
+
+@pytest.fixture
+def untimed(monkeypatch):
+    monkeypatch.setattr(diagnosis, "measure_speed", lambda *_, **__: diagnosis.Speed(1, 1))

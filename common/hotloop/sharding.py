@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from hotloop.loop.keys import to_numpy, wrap_keys_like
+from hotloop.loop.static import join, split
 
 BATCH = "batch"
 
@@ -40,7 +41,8 @@ def replicated(tree: Any, mesh: Mesh | None) -> Any:
             x, jax.make_array_from_callback(numbers.shape, everywhere, numbers.__getitem__)
         )
 
-    return jax.tree.map(copy, tree)
+    arrays, static = split(tree)
+    return join(jax.tree.map(copy, arrays), static)
 
 
 def broadcast(tree: Any) -> Any:
@@ -49,7 +51,9 @@ def broadcast(tree: Any) -> Any:
         return tree
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
-    return jax.tree.map(wrap_keys_like, tree, broadcast_one_to_all(jax.tree.map(to_numpy, tree)))
+    arrays, static = split(tree)
+    received = broadcast_one_to_all(jax.tree.map(to_numpy, arrays))
+    return join(jax.tree.map(wrap_keys_like, arrays, received), static)
 
 
 def shard_rows(array: Any, rows: Any, mesh: Mesh | None) -> jax.Array:

@@ -19,6 +19,7 @@ from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
 from hotloop.loop.checks import step_jaxpr
 from hotloop.loop.keys import to_numpy
 from hotloop.loop.program import strongly_typed
+from hotloop.loop.static import wrap_static
 from hotloop.loop.streams import is_streamed
 from hotloop.measure import nvml
 from hotloop.measure.flops import matmul_rate, matrix_flops
@@ -111,7 +112,7 @@ class Contestant:
         work = self._work.steps_only()
         with jax.default_matmul_precision("highest"):  # a GPU's default, TF32, has three digits
             state = _last(_loop_for(self._mode, work), work, steps, steps).state
-        return [to_numpy(leaf) for leaf in jax.tree.leaves(state)]
+        return [to_numpy(leaf) for leaf in jax.tree.leaves(wrap_static(state))]
 
 
 def peak_bytes() -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,11 +13,14 @@ from hotloop.loop import Chunk, Status
 from hotloop.loop.checks import total_bytes
 from hotloop.loop.clock import Clock
 from hotloop.loop.drivers import Inputs, Pending
+from hotloop.loop.functions import Functions
 from hotloop.loop.host import run_chunks
 from hotloop.loop.interrupts import Interrupts
 from hotloop.loop.program import Program, Summary, strongly_typed
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule
+from hotloop.loop.settings import Settings
+from hotloop.loop.states import with_counters_as_arrays
 from hotloop.loop.streams import is_streamed
 from hotloop.measure.workload import Workload
 
@@ -31,19 +35,20 @@ class HostFedLoop:
     queue_ahead_below_s = 0.0
 
     def __init__(self, work: Workload) -> None:
-        program = Program(work.step, work.sample, _nothing, _never, unroll=1)
+        functions = Functions(work.step, work.sample, work.report, work.review, work.until)
+        program = functions.program(Settings())
         self._batches = _first_batches(program, work)
         self._data = work.loaded(1).data
         self._step = jax.jit(replace(program, sample=None).take_step, donate_argnames="state")
-        self._report = jax.jit(work.report or _nothing)
-        self._review = jax.jit(work.review) if work.review else _unchanged
-        self._until = jax.jit(work.until or _never)
+        self._report, self._until = program.report, program.until
+        self._review = program.review or _unchanged
+        self._carried = partial(with_counters_as_arrays, program, data=self._data, key=work.key)
 
     def run(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int
     ) -> Iterator[Chunk]:
         """Like `Loop.run` with donation, from a copy of the state. It is its own driver."""
-        state = jax.tree.map(jnp.copy, strongly_typed(state))
+        state = jax.tree.map(jnp.copy, self._carried(strongly_typed(state)))
         data = self._data if is_streamed(data) else data
         inputs = Inputs(data, jax.random.split(key), Schedule(steps, every, 0))
         for turn in run_chunks(self, state, inputs, Clock(), Interrupts(), donate=True):
@@ -69,8 +74,8 @@ class HostFedLoop:
 
 
 def _first_batches(program: Program, work: Workload) -> list[PyTree]:
-    if not work.sample:  # nothing to feed: each step works on all the data, which stays put
-        return [work.data]
+    if not (work.sample or is_streamed(work.data)):
+        return [work.data]  # nothing to feed: each step works on all the data, which stays put
     draw, keys = jax.jit(program.draw), jax.random.split(work.key)
 
     def batches(count: int) -> list[PyTree]:
@@ -88,13 +93,5 @@ def _read(metrics: PyTree, state: PyTree) -> None:
         jax.block_until_ready(state)
 
 
-def _nothing(state: PyTree, data: PyTree) -> dict[str, Any]:
-    return {}
-
-
 def _unchanged(state: PyTree, report: PyTree) -> PyTree:
     return state
-
-
-def _never(state: PyTree, report: PyTree) -> bool:
-    return False

@@ -28,8 +28,8 @@ def minibatch(examples: PyTree, key: jax.Array, step: ArrayLike, size: int) -> P
 
     Each epoch is a new shuffle, and leaves out the rows that do not fill a last batch.
     """
-    if isinstance(examples, Block):
-        batch = _take(examples.batches, jnp.asarray(step) - examples.first)
+    if _is_block(examples):
+        batch = streamed_batches(examples, step)
         if _count(batch) != size:
             raise LoopError(f"the stream has batches of {_count(batch):,}, not of {size:,}")
         return batch
@@ -45,6 +45,15 @@ def minibatch(examples: PyTree, key: jax.Array, step: ArrayLike, size: int) -> P
         unroll=jax.default_backend() != "cpu",
     )
     return _take(examples, rows)
+
+
+def streamed_batches(data: PyTree, step: ArrayLike) -> PyTree:
+    """`data`, with the batch for step number `step` in place of each stream."""
+
+    def batch(part: Any) -> Any:
+        return _take(part.batches, jnp.asarray(step) - part.first) if _is_block(part) else part
+
+    return jax.tree.map(batch, data, is_leaf=_is_block)
 
 
 def batch_rows(count: int, size: int, key_words: NDArray[Any], steps: NDArray[Any]) -> NDArray[Any]:
@@ -78,6 +87,10 @@ def per_example(function: Callable[[PyTree], PyTree], examples: PyTree, size: in
     if any(x.shape[:2] != rows.shape for x in jax.tree.leaves(outputs)):
         raise LoopError("per_example needs a row for each example; take the mean of its result")
     return jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:])[:count], outputs)
+
+
+def _is_block(part: Any) -> bool:
+    return isinstance(part, Block)
 
 
 def _count(examples: PyTree) -> int:

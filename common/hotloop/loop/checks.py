@@ -12,10 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .batches import streamed_batches
 from .errors import LoopError, blamed_line
 from .jaxprs import nested_jaxprs
 from .program import Program
 from .results import PyTree
+from .static import Static, is_array, is_number, wrap_static
 
 MAX_STACKED_BYTES = 2**30
 CAPTURED_WARNING_BYTES = 2**20
@@ -47,8 +49,7 @@ _FAULTS: dict[type[Exception], tuple[str, str]] = {
 
 def require_arrays(name: str, tree: PyTree) -> None:
     for place, leaf in named_leaves(name, tree).items():
-        is_numpy = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind not in "OSU"
-        if not (is_numpy or isinstance(leaf, jax.Array | int | float | complex)):
+        if not (is_array(leaf) or is_number(leaf)):
             raise LoopError(
                 f"{place} is a {type(leaf).__name__}, but {name} may hold only numbers and their "
                 "arrays, in tuples, lists, dicts or other pytrees. Close over anything else."
@@ -62,16 +63,12 @@ def check_program(
 
     Its functions are jitted, so JAX keeps these traces and compilation does not repeat them.
     """
-    batch = data
     if program.sample:
         traced = _trace_and_warn("sample", program.sample, data, key, np.int32(0))
         _warn_of_constant_batch(traced.jaxpr.jaxpr)
-        batch = traced.out_info
 
-    returned = _trace_and_warn("step", program.step, state, batch, key).out_info
-    if type(returned) is not tuple or len(returned) != 2:
-        raise LoopError("step must return a pair: (state, metrics). Use {} for no metrics.")
-    new_state, metrics = returned
+    batch = _batch_type(program, data, key)
+    new_state, metrics = _trace_and_warn("step", program.step, state, batch, key).out_info
     _require_same_types("step", state, new_state)
 
     report = _trace_and_warn("report", program.report, state, data).out_info
@@ -93,10 +90,11 @@ def has_control_flow(program: Program, state: PyTree, data: PyTree, key: jax.Arr
 
 
 def step_jaxpr(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> Any:
-    batch = data
-    if program.sample:
-        batch = trace("sample", program.sample, data, key, np.int32(0)).out_info
-    return trace("step", program.step, state, batch, key).jaxpr
+    return trace_step(program, wrap_static(state), data, key).jaxpr
+
+
+def trace_step(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> Any:
+    return trace("step", program.step, state, _batch_type(program, data, key), key)
 
 
 def trace(name: str, jitted: Any, *args: PyTree) -> Any:
@@ -115,6 +113,12 @@ def trace(name: str, jitted: Any, *args: PyTree) -> Any:
 def captured_arrays(jaxpr: Any) -> list[Any]:
     found = {id(x): x for x in _constants(jaxpr) if not isinstance(x, jax.core.Tracer)}
     return list(found.values())
+
+
+def _batch_type(program: Program, data: PyTree, key: jax.Array) -> PyTree:
+    if program.sample:
+        return trace("sample", program.sample, data, key, np.int32(0)).out_info
+    return jax.eval_shape(streamed_batches, data, np.int32(0))
 
 
 def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
@@ -150,9 +154,10 @@ def _require_same_types(name: str, state: PyTree, returned: PyTree) -> None:
     before, after = named_leaves("state", state), named_leaves("state", returned)
     old_tree: object = jax.tree.structure(state)
     if old_tree != (new_tree := jax.tree.structure(returned)):
+        _require_same_constants(name, state, returned)
         changes = [f"{place} appears" for place in after if place not in before]
         changes += [f"{place} disappears" for place in before if place not in after]
-        change = ", ".join(changes[:4]) or (f"{old_tree} becomes {new_tree}")
+        change = ", ".join(changes[:4]) or f"{old_tree} becomes {new_tree}"
         raise LoopError(
             f"{name} changes the structure of the state: {change}. Give every slot an array from "
             "the start (zeros, not None), and return whatever is only reported as metrics."
@@ -169,6 +174,34 @@ def _require_same_types(name: str, state: PyTree, returned: PyTree) -> None:
                 f"{name} changes the dtype of {place} from {old.dtype} to {new.dtype}. Start it as "
                 f"{new.dtype}, or cast the new value back with .astype('{old.dtype}')."
             )
+
+
+def _require_same_constants(name: str, state: PyTree, returned: PyTree) -> None:
+    after = _fixed_values(returned)
+    for place, old in _fixed_values(state).items():
+        if (new := after.get(place, old)) != old:
+            raise LoopError(
+                f"{name} changes state{place} from {old.value!r} to {new.value!r}, but only arrays "
+                "can change in a loop. Set it before the run, or keep it in an array."
+            )
+
+
+def _fixed_values(state: PyTree) -> dict[str, Static]:
+    """By place: static leaves, and settings of the nodes, such as NNX's `deterministic`."""
+    found = {}
+
+    def visit(path: Any, node: Any) -> bool:
+        place = jax.tree_util.keystr(path)
+        if isinstance(node, Static):
+            found[place] = node
+        elif not is_array(node):
+            for name, value in getattr(node, "__dict__", {}).items():
+                if value is None or isinstance(value, int | float | str):
+                    found[f"{place}.{name}"] = Static(value)
+        return False
+
+    jax.tree.leaves_with_path(state, visit, is_leaf_takes_path=True)
+    return found
 
 
 def _require_room(name: str, row: PyTree, rows: int, unit: str, cure: str) -> None:

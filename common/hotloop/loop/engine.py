@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from operator import itemgetter
@@ -14,14 +14,17 @@ from .clock import RUN_BEGINS, Clock
 from .donation import is_donated, with_own_buffers
 from .drivers import Driver, Inputs, JitDriver, ManualDriver, ScanDriver, jit_with
 from .errors import LoopError, NonFiniteError
+from .functions import Functions
 from .host import run_chunks
 from .interrupts import Interrupts
 from .memory import require_room_for
-from .program import Functions, Program, Report, Review, Sample, Step, Until, strongly_typed
+from .program import Report, Review, Sample, Step, Until, strongly_typed
 from .replay import explain_non_finite, name_non_finite
 from .results import Chunk, PyTree, Solution, Status
 from .schedule import Schedule
-from .settings import Mode, Settings, Xla
+from .settings import Mode, Settings, Xla, metric_names
+from .states import check_state, with_counters_as_arrays
+from .static import unwrap_static, wrap_modules
 from .streams import Feed, is_streamed, on_device
 
 
@@ -42,6 +45,8 @@ class Loop:
         donate: `run` updates the state in place. The one that you pass is given up, and a
             chunk's is valid only until you ask for the next.
         xla: the name of a set of compiler options, which `run` uses.
+        may_be_nan: names of metrics, or of a report's values, for which NaN means "none this
+            time". It does not end the run, and a chunk's mean leaves those steps out.
     """
 
     def __init__(
@@ -57,25 +62,21 @@ class Loop:
         unroll: int = 1,
         donate: bool = False,
         xla: Xla = "default",
+        may_be_nan: str | Sequence[str] = (),
     ) -> None:
-        self.settings = settings = Settings(mode, whole, unroll, donate, xla)
+        names = metric_names(may_be_nan)
+        self.settings = settings = Settings(mode, whole, unroll, donate, xla, names)
         self.functions = Functions(step, sample, report, review, until)
         self.interrupts = Interrupts()
         self.observers: list[Callable[[Chunk], None]] = []  # see each chunk before the caller does
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
-        self.program = Program(
-            jax.jit(step),
-            jax.jit(sample) if sample else None,
-            jax.jit(report or (lambda state, data: {})),
-            jax.jit(until or (lambda state, report: False)),
-            unroll,
-            jax.jit(review) if review else None,
-        )
+        self._plain_step = self.functions.program(settings, compiled=lambda plain: plain).step
+        self.program = self.functions.program(settings)
         self._solve = jax.jit(self.program.whole, static_argnames="schedule")
         self._whole_run = jit_with(settings, self.program.whole, "schedule")
         self.driver: Driver
         if mode == "manual":
-            self.driver = ManualDriver(self.program, settings, self.interrupts, step)
+            self.driver = ManualDriver(self.program, settings, self.interrupts, self._plain_step)
         elif mode == "jit":
             self.driver = JitDriver(self.program, settings, self.interrupts)
         else:
@@ -100,9 +101,9 @@ class Loop:
                     state = with_own_buffers(state, (inputs.data, key))
             self.interrupts.shared = not all(x.is_fully_addressable for x in jax.tree.leaves(state))
             if start < steps and whole:
-                yield from map(self._observed, self._run_whole(state, inputs, clock))
+                yield from map(self._handed_out, self._run_whole(state, inputs, clock))
             elif start < steps:
-                yield from map(self._observed, self._run_chunks(state, inputs, feed, clock))
+                yield from map(self._handed_out, self._run_chunks(state, inputs, feed, clock))
 
     def solve(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
@@ -114,7 +115,7 @@ class Loop:
         _refuse_streams(data)
         state, inputs = self.prepare(state, data, key, Schedule(steps, every, start), whole=True)
         solution: Solution = self._solve(state, *inputs)
-        return solution
+        return solution._replace(state=unwrap_static(solution.state))
 
     @contextmanager
     def interruptible(self, *signals: int) -> Iterator[list[int]]:
@@ -133,14 +134,15 @@ class Loop:
         self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule, *, whole: bool
     ) -> tuple[PyTree, Inputs]:
         """Check the functions on these arguments, and return those as a driver takes them."""
-        require_arrays("state", state)
-        require_arrays("data", data)
+        check_state(state)
+        require_arrays("data", data := wrap_modules(data))
         if is_donated(state):
             raise LoopError(
                 "this state was donated, and is gone. With donate=True, go on from the last "
                 "chunk's state, or keep a copy: jax.tree.map(jnp.copy, state)."
             )
         state, data = strongly_typed(state), on_device(data)
+        state = with_counters_as_arrays(self.program, state, data, key)
         rows, chunks = schedule.longest, schedule.chunks if whole else 1
         leaves, structure = jax.tree.flatten((state, data, key))
         signature = (structure, *map(jax.typeof, leaves), rows, chunks)
@@ -149,7 +151,8 @@ class Loop:
             self._passed.add(signature)
         return state, Inputs(data, key, schedule)
 
-    def _observed(self, chunk: Chunk) -> Chunk:
+    def _handed_out(self, chunk: Chunk) -> Chunk:
+        chunk = replace(chunk, state=unwrap_static(chunk.state))
         for observe in self.observers:
             observe(chunk)
         return chunk
@@ -197,7 +200,7 @@ class Loop:
         if self.interrupts.shared:  # a replay would stop in one process, and hang the others
             return NonFiniteError(f"A metric is not finite at step {bad_step}.", bad_step, None)
         if self.settings.donate:
-            return name_non_finite(bad_step, chunk)
+            return name_non_finite(self.program, bad_step, chunk)
         for first, length in Schedule(bad_step, inputs.schedule.every, start):
             driver = self.driver
             mid_chunk = (first + length) % inputs.schedule.every
@@ -205,7 +208,7 @@ class Loop:
                 unreviewed = replace(self.program, review=None)
                 driver = JitDriver(unreviewed, self.settings, self.interrupts)
             state, _ = driver.launch(state, inputs, first, length)()
-        eager = replace(self.program, step=self.functions.step)
+        eager = replace(self.program, step=self._plain_step)
         return explain_non_finite(eager, state, inputs, bad_step, chunk)
 
 

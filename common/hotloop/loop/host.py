@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import itemgetter
 from time import perf_counter
 from typing import NamedTuple
@@ -14,13 +15,14 @@ from .drivers import Driver, Inputs, Pending
 from .interrupts import Interrupts
 from .program import Summary
 from .results import Chunk, PyTree, Status, Timing
+from .static import unwrap_static
 from .streams import Feed
 
 
 class Turn(NamedTuple):
     """A chunk, and what it takes to replay it."""
 
-    chunk: Chunk
+    chunk: Chunk  # whose state is as the driver carries it
     bad_step: jax.Array
     state: PyTree  # at step `start`
     inputs: Inputs
@@ -79,7 +81,7 @@ def run_chunks(
                 pending = launch(new_state, step)
 
         # The device works on the next chunk meanwhile, unless that would use up this state.
-        chunk = chunk_of(new_state, summary, start, status, timing)
+        chunk = replace(chunk_of(None, summary, start, status, timing), state=new_state)
         yield Turn(chunk, summary.bad_step, state, used, start)
         state, start = new_state, step
         elapsed_s, chunk_s = timing.run_s, timing.run_s - elapsed_s
@@ -94,7 +96,7 @@ def chunk_of(state: PyTree, summary: Summary, start: int, status: Status, timing
         np.asarray, (summary.metrics, summary.per_step, summary.report)
     )
     per_step = jax.tree.map(itemgetter(slice(step - start)), per_step)
-    return Chunk(step, state, metrics, per_step, report, status, timing)
+    return Chunk(step, unwrap_static(state), metrics, per_step, report, status, timing)
 
 
 def _is_ahead(summary: Summary, launch_s: float, chunk_s: float) -> bool:

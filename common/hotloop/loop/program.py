@@ -14,9 +14,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
+from .batches import streamed_batches
 from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule
+from .static import wrap_static
 
 Step = Callable[[Any, Any, jax.Array], tuple[Any, Any]]
 Sample = Callable[[Any, jax.Array, jax.Array], Any]
@@ -25,16 +27,6 @@ Review = Callable[[Any, Any], Any]
 Until = Callable[[Any, Any], ArrayLike]
 
 STEPS_SCOPE = "hotloop_steps"  # names a GPU's loop over the steps, in profiles and in a plan
-
-
-class Functions(NamedTuple):
-    """The user's own, as `Loop` got them."""
-
-    step: Step
-    sample: Sample | None = None
-    report: Report | None = None
-    review: Review | None = None
-    until: Until | None = None
 
 
 class Tally(NamedTuple):
@@ -67,6 +59,7 @@ class Program:
     until: Until
     unroll: int
     review: Review | None = None
+    may_be_nan: tuple[str, ...] = ()
     room_ahead: int = 2**26  # bytes, for the batches that a GPU draws before a chunk's loop
 
     def begin(
@@ -87,8 +80,9 @@ class Program:
     def draw(self, data: PyTree, keys: jax.Array, number: ArrayLike) -> tuple[PyTree, jax.Array]:
         """Batch and key depend on the run's key and the step's number, and on nothing else."""
         sample_key, step_key = _keys_for(keys, number)
-        batch = self.sample(data, sample_key, jnp.asarray(number)) if self.sample else data
-        return batch, step_key
+        if self.sample:
+            return self.sample(data, sample_key, jnp.asarray(number)), step_key
+        return streamed_batches(data, number), step_key
 
     def advance(self, carry: Carry, data: PyTree, keys: jax.Array) -> Carry:
         state, tally = carry
@@ -109,9 +103,10 @@ class Program:
             state = new
 
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
-        spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in jax.tree.leaves(report)]))
+        reported = jax.tree.leaves(self.without_declared_nan(report))
+        spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in reported]))
         bad_row = jnp.where(spoiled, taken - 1, taken)
-        for values in jax.tree.leaves(per_step):
+        for values in jax.tree.leaves(self.without_declared_nan(per_step)):
             finite = jnp.isfinite(values).all(axis=range(1, values.ndim))
             bad_row = jnp.where(finite.all(), bad_row, jnp.minimum(bad_row, finite.argmin()))
         failed = bad_row < taken
@@ -122,8 +117,26 @@ class Program:
         )
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
-        means = jax.tree.map(partial(_mean, taken), per_step)
+        means = jax.tree.map_with_path(partial(self._chunk_mean, taken), per_step)
         return state, Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
+
+    def without_declared_nan(self, values: PyTree) -> PyTree:
+        """Metrics or a report, with zero for each NaN that `may_be_nan` allows."""
+
+        def cleared(path: Any, x: Any) -> Any:
+            return jnp.where(jnp.isnan(x), 0, x) if self._is_declared(path) else x
+
+        return jax.tree.map_with_path(cleared, values)
+
+    def _chunk_mean(self, taken: jax.Array, path: Any, rows: jax.Array) -> jax.Array:
+        if not self._is_declared(path):
+            return _mean(taken, rows)
+        missing = jnp.isnan(rows)
+        return _mean(taken - missing.sum(0, dtype=taken.dtype), jnp.where(missing, 0, rows))
+
+    def _is_declared(self, path: Any) -> bool:
+        """A group's name stands for all that it holds."""
+        return any(f"{metric_name(path)}.".startswith(f"{name}.") for name in self.may_be_nan)
 
     def chunk(
         self,
@@ -215,14 +228,21 @@ class Program:
 
 
 def strongly_typed(tree: PyTree) -> PyTree:
-    """Arrays of fixed dtypes. A Python scalar's weak type would make the step compile twice."""
+    """A state as a loop carries it: arrays of fixed dtypes, with all else wrapped.
+
+    A Python scalar's weak type would make the step compile twice.
+    """
 
     def strong(x: Any) -> jax.Array:
         if isinstance(x, jax.Array) and not jax.typeof(x).weak_type:
             return x
         return jnp.asarray(x, jnp.result_type(x))
 
-    return jax.tree.map(strong, tree)
+    return jax.tree.map(strong, wrap_static(tree))
+
+
+def metric_name(path: Any) -> str:
+    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def _mean(taken: jax.Array, rows: jax.Array) -> jax.Array:

@@ -1,5 +1,6 @@
 """How a loop runs, as opposed to what it computes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -40,6 +41,7 @@ class Settings:
     unroll: int = 1
     donate: bool = False
     xla: Xla = "default"
+    may_be_nan: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         require_count("unroll", self.unroll, least=1, most=1024)
@@ -61,3 +63,11 @@ class Settings:
     def compiler_options(self) -> dict[str, Any]:
         captures = self.mode == "graph" and jax.default_backend() == "gpu"
         return _XLA[self.xla] | (_CAPTURE if captures else {})
+
+
+def metric_names(given: Any) -> tuple[str, ...]:
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = tuple(given) if several else (given,)
+    if not all(isinstance(name, str) for name in names):
+        raise LoopError(f"may_be_nan takes the names of metrics, as in ['return'], not {given!r}")
+    return names

@@ -6,11 +6,12 @@ such as `Dropout.inference`, which the module branches on and `filter_grad` must
 """
 
 import sys
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .results import PyTree
@@ -60,9 +61,27 @@ def wrap_static(tree: PyTree) -> PyTree:
     return jax.tree.map(wrap, tree, is_leaf=is_module)
 
 
+def wrap_modules(tree: PyTree) -> PyTree:
+    """For data, which may hold a module, such as a teacher, and otherwise only arrays."""
+    return jax.tree.map(lambda x: wrap_static(x) if is_module(x) else x, tree, is_leaf=is_module)
+
+
 def unwrap_static(tree: PyTree) -> PyTree:
     """Its containers are new, so a function may update them in place, as NNX does."""
     return jax.tree.map(lambda x: x.value if is_wrapped(x) else x, tree, is_leaf=is_wrapped)
+
+
+def static_leaves(wrapped: PyTree) -> dict[Any, Static]:
+    """By path."""
+    nodes = jax.tree.leaves_with_path(wrapped, is_leaf=is_wrapped)
+    return {path: node for path, node in nodes if is_wrapped(node)}
+
+
+def with_numbers_as_arrays(wrapped: PyTree, paths: Container[Any]) -> PyTree:
+    def convert(path: Any, x: Any) -> Any:
+        return jnp.asarray(x.value) if path in paths and is_wrapped(x) and is_number(x.value) else x
+
+    return jax.tree.map_with_path(convert, wrapped, is_leaf=is_wrapped)
 
 
 def is_wrapped(node: Any) -> bool:

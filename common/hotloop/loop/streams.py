@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from .batches import Block, batch_rows, require_batch
 from .results import PyTree
 from .schedule import Schedule
+from .static import wrap_modules
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def is_streamed(data: PyTree) -> bool:
 def on_device(data: PyTree) -> PyTree:
     """Streams stay as they are, and so do arrays that are already placed or sharded."""
     return jax.tree.map(
-        lambda x: x if isinstance(x, jax.Array | Stream) else jax.device_put(x), data
+        lambda x: x if isinstance(x, jax.Array | Stream) else jax.device_put(x), wrap_modules(data)
     )
 
 
@@ -65,7 +66,7 @@ class Feed:
     def __init__(self, data: PyTree, key: jax.Array, schedule: Schedule) -> None:
         self.streaming = is_streamed(data)
         self.waited_s = 0.0
-        self._source, self._schedule = data, schedule
+        self._source, self._schedule = wrap_modules(data), schedule
         self._next: Future[PyTree] | None = None
         if self.streaming:
             self._words, self._reader = sampling_words(key), ThreadPoolExecutor(1)

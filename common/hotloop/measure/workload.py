@@ -10,6 +10,7 @@ from hotloop.loop.members import Group, Start
 from hotloop.loop.program import Report, Review, Sample, Step, Until
 from hotloop.loop.results import PyTree
 from hotloop.loop.settings import Settings
+from hotloop.loop.static import unwrap_static, wrap_static
 from hotloop.loop.streams import is_streamed, on_device, sampling_words, with_blocks
 
 
@@ -53,7 +54,7 @@ class Workload:
         """The recipe's own, as far as they apply to this mode."""
         unroll = self.settings.unroll if Settings(mode).scans else 1
         xla = "default" if mode == "manual" else self.settings.xla
-        return Settings(mode, whole, unroll, self.settings.donate, xla)
+        return replace(self.settings, mode=mode, whole=whole, unroll=unroll, xla=xla)
 
     def loop(self, settings: Settings) -> Loop:
         return Loop(
@@ -67,4 +68,6 @@ class Workload:
 
     def fresh_state(self) -> PyTree:
         """One for a run to start from, and to use up if it donates."""
-        return jax.tree.map(jax.numpy.copy, self.state) if self.settings.donate else self.state
+        if not self.settings.donate:
+            return self.state
+        return unwrap_static(jax.tree.map(jax.numpy.copy, wrap_static(self.state)))

@@ -65,7 +65,7 @@ class Entrant:
             every = min(work.chunk_length, round(LONGEST_CHUNK_S / step_s))
             chunks = np.clip(round(2 * LAP_S / (every * step_s)), 1, work.steps // every)
             lap = Lap(int(chunks) * every, every, reports=True)
-        after = _sampled(last.state), _sampled(last.metrics)
+        after = _sampled(strongly_typed(last.state)), _sampled(last.metrics)
         return Probe(before, *after, step_s, lap, _sources(), self._convolves(last.state))
 
     def warm_up(self, lap: Lap) -> None:

@@ -1,0 +1,78 @@
+"""What a state may hold, and which of its Python numbers have to become arrays."""
+
+import enum
+import sys
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from .checks import trace_step
+from .errors import LoopError
+from .program import Program, strongly_typed
+from .results import PyTree
+from .static import is_array, is_module, is_number, static_leaves, with_numbers_as_arrays
+
+
+def check_state(state: PyTree) -> None:
+    """Of a state as the user gave it."""
+    for path, node in jax.tree.leaves_with_path(state, is_leaf=is_module):
+        if not (is_array(node) or is_number(node) or is_module(node) or _is_constant(node)):
+            raise LoopError(
+                f"state{jax.tree_util.keystr(path)} is a {type(node).__name__}, which JAX cannot "
+                "look into. Keep the state in tuples, dicts, modules or other pytrees, such as a "
+                "class under jax.tree_util.register_dataclass, and close over anything else."
+            )
+    if "flax.nnx" in sys.modules:
+        _warn_of_shared_variables(state)
+
+
+def with_counters_as_arrays(
+    program: Program, state: PyTree, data: PyTree, key: jax.Array
+) -> PyTree:
+    """A Python number in an Equinox module is a constant, unless the step or review changes it."""
+    while numbers := {path: x for path, x in static_leaves(state).items() if is_number(x.value)}:
+        try:
+            successors = [trace_step(program, state, data, key).out_info[0]]
+            if program.review:
+                report = jax.eval_shape(program.report, state, data)
+                successors.append(jax.eval_shape(program.review, state, report))
+        except AttributeError as error:
+            if type(error.obj) not in (bool, int, float, complex):
+                raise
+            changed = {path for path, x in numbers.items() if x.value is error.obj}  # x.astype
+            if not changed:
+                raise
+        else:
+            changed = {
+                path
+                for after in map(static_leaves, successors)
+                for path in numbers
+                if after.get(path) != numbers[path]
+            }
+        if not changed:
+            break
+        state = strongly_typed(with_numbers_as_arrays(state, changed))
+    return state
+
+
+def _is_constant(leaf: Any) -> bool:
+    """An object with arrays in it would be left behind: its updates would never be seen."""
+    if callable(leaf):
+        return not any(map(is_array, jax.tree.leaves(list(getattr(leaf, "__dict__", {}).values()))))
+    return isinstance(leaf, str | bytes | enum.Enum | np.dtype)
+
+
+def _warn_of_shared_variables(state: PyTree) -> None:
+    variable = getattr(sys.modules["flax.nnx"], "Variable", ())
+    places: dict[int, Any] = {}
+    for path, node in jax.tree.leaves_with_path(state, is_leaf=lambda x: isinstance(x, variable)):
+        if isinstance(node, variable) and (first := places.setdefault(id(node), path)) != path:
+            names = " and ".join(f"state{jax.tree_util.keystr(each)}" for each in (first, path))
+            warnings.warn(
+                f"{names} are one NNX variable, but a loop carries them as two, which will drift "
+                "apart. Keep it in one place, or use nnx.clone if you mean a copy.",
+                stacklevel=1,
+            )
+            return

@@ -8,9 +8,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding
 from numpy.typing import NDArray
 
 from .batches import Block, batch_rows, require_batch
+from .loaders import Batches, Loader
 from .results import PyTree
 from .schedule import Schedule
 from .static import wrap_modules
@@ -31,25 +33,42 @@ class Stream:
     def __post_init__(self) -> None:
         require_batch(self.batch_size, self.count)
 
+    @staticmethod
+    def of(batches: Batches, sharding: NamedSharding | None = None) -> Loader:
+        """A stream of ready batches: step n gets the nth, also in a run that starts later.
+
+        Args:
+            batches: an iterator, an iterable such as a Grain data set, or a function from a
+                step's number to the batches from there on. Its order must be the same each time.
+            sharding: of each array in a batch.
+        """
+        return Loader(batches, sharding)
+
 
 def is_streamed(data: PyTree) -> bool:
-    return any(isinstance(leaf, Stream) for leaf in jax.tree.leaves(data))
+    return any(isinstance(leaf, Stream | Loader) for leaf in jax.tree.leaves(data))
 
 
 def on_device(data: PyTree) -> PyTree:
     """Streams stay as they are, and so do arrays that are already placed or sharded."""
+    stays = jax.Array | Stream | Loader
     return jax.tree.map(
-        lambda x: x if isinstance(x, jax.Array | Stream) else jax.device_put(x), wrap_modules(data)
+        lambda x: x if isinstance(x, stays) else jax.device_put(x), wrap_modules(data)
     )
 
 
-def with_blocks(data: PyTree, key_words: NDArray[Any], first: int, steps: int) -> PyTree:
-    """`data`, with the batches of these steps in place of each stream."""
+def with_blocks(
+    data: PyTree, key_words: NDArray[Any], first: int, steps: int, padding: int = 0
+) -> PyTree:
+    """`data`, with the batches of these steps, and some that no step takes, for each stream."""
 
     def load(leaf: Any) -> Any:
+        if isinstance(leaf, Loader):
+            return on_device(Block(np.int32(first), leaf.block(first, steps, steps + padding)))
         if not isinstance(leaf, Stream):
             return leaf
-        rows = batch_rows(leaf.count, leaf.batch_size, key_words, np.arange(first, first + steps))
+        numbers = first + np.arange(steps + padding)
+        rows = batch_rows(leaf.count, leaf.batch_size, key_words, numbers)
         return on_device(Block(np.int32(first), leaf.read(rows)))
 
     return jax.tree.map(load, data)
@@ -79,7 +98,7 @@ class Feed:
         self._next = None
         if self.streaming and self._schedule.length_at(start):
             self._source = jax.tree.map(
-                lambda old, placed: old if isinstance(old, Stream) else placed, self._source, data
+                lambda old, placed: old if is_streamed(old) else placed, self._source, data
             )
             self._next = self._reader.submit(self._read, start)
 
@@ -101,4 +120,5 @@ class Feed:
 
     def _read(self, start: int) -> PyTree:
         # All blocks have one shape, so that a short chunk needs no program of its own.
-        return with_blocks(self._source, self._words, start, self._schedule.longest)
+        steps = self._schedule.length_at(start)
+        return with_blocks(self._source, self._words, start, steps, self._schedule.longest - steps)

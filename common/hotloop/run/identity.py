@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from hotloop.loop.keys import to_numpy
+from hotloop.loop.loaders import Loader
 
 MOST_BYTES = 8 * 2**30  # of an array; a larger one is known by rows from all over it
 TRAINED_KEPT = 1000
@@ -23,9 +24,13 @@ class Identity(NamedTuple):
 
     @classmethod
     def of(cls, data: Any) -> "Identity":
-        """Of a tree of arrays, or of a data set with `train`, `parts()` and `keys`."""
+        """Of a tree of arrays, or of a data set with `train`, `parts()` and `keys`.
+
+        A loader counts as its first batch, which shows another seed or source.
+        """
         if callable(getattr(data, "parts", None)):
             return cls(_sample(data.train), data.parts(), data.keys.get("train", ()))
+        data = jax.tree.map(lambda x: x.first_batch() if isinstance(x, Loader) else x, data)
         parts = {
             f"array {jax.tree_util.keystr(path, simple=True, separator='.')}".strip(): _summary(x)
             for path, x in jax.tree.leaves_with_path(data)

@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 
 def to_numpy(x: Any) -> NDArray[Any]:
-    """A key becomes its bits."""
-    return np.asarray(jax.random.key_data(x) if _is_key(x) else x)
+    return np.asarray(bits_of(x))
+
+
+def bits_of(x: Any) -> Any:
+    """A key becomes its bits, and any other array stays as it is."""
+    return jax.random.key_data(x) if _is_key(x) else x
 
 
 def wrap_keys_like(template: Any, array: Any) -> Any:
     """Undo `to_numpy(template)`."""
     if _is_key(template):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(template))
+        return jax.random.wrap_key_data(array, dtype=template.dtype)
     return array
 
 

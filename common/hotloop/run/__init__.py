@@ -7,6 +7,7 @@ from hotloop.inputs import InputError
 from hotloop.loop.members import Start
 from hotloop.run.changes import MayChange
 from hotloop.run.recorder import Recorder
+from hotloop.run.restoring import restore
 from hotloop.run.results import RunFailed
 from hotloop.run.task import Task
 
@@ -37,6 +38,7 @@ __all__ = [
     "TrainingConfig",
     "TrainingRun",
     "recipe",
+    "restore",
 ]
 
 

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from hotloop.files import atomic_write
 from hotloop.inputs import InputError, first_line
-from hotloop.loop import Status, Timing
+from hotloop.loop import Status, Timing, static
 from hotloop.loop.keys import to_numpy, wrap_keys_like
 from hotloop.run.array_store import Arrays, load_arrays, save_arrays
 from hotloop.run.identity import Identity
@@ -121,24 +121,26 @@ class Checkpoints:
 
 def as_arrays(state: Any) -> Arrays:
     """On the host, by name. Orbax refuses empty arrays, and they hold nothing."""
-    return {
-        name_of(path): to_numpy(x) for path, x in jax.tree.leaves_with_path(state) if np.size(x)
-    }
+    leaves = jax.tree.leaves_with_path(static.split(state)[0])
+    return {name_of(path): to_numpy(x) for path, x in leaves if np.size(x)}
 
 
 def restore_into(template: Any, arrays: Arrays) -> Any:
     """`template` with these values. Orbax would cast another dtype without a word."""
     wanted = as_arrays(template)
-    for name in sorted({*wanted, *arrays}):
+    leaves = jax.tree.leaves_with_path(template)
+    settings = {name_of(path) for path, x in leaves if static.is_number(x)}  # of Equinox modules
+    for name in sorted({*wanted, *(arrays.keys() - settings)}):
         ours, stored = _describe(wanted.get(name)), _describe(arrays.get(name))
         if ours != stored:
             raise InputError(
                 f"the checkpoint does not fit: its {name} is {stored}, and the recipe's is {ours}"
             )
 
-    return jax.tree.map_with_path(
-        lambda path, x: wrap_keys_like(x, arrays[name_of(path)]) if np.size(x) else x, template
-    )
+    def restored(path: Any, x: Any) -> Any:
+        return wrap_keys_like(x, arrays[name_of(path)]) if name_of(path) in wanted else x
+
+    return jax.tree.map_with_path(restored, template)
 
 
 def name_of(path: Any) -> str:

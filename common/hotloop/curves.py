@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from math import isfinite, nan
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ def plot_curves(rows: Sequence[Mapping[str, float]], shares: Collection[str] = (
         axes = figure.add_axes(((index + 0.22) / count, 0.15, 0.73 / count, 0.78))
         for name in names:
             label = "validation" if name.startswith("valid_") else "training, mean over the chunk"
-            points = [(row["step"], row[name]) for row in rows if name in row]
+            points = [(row["step"], row[name]) for row in rows if isfinite(row.get(name, nan))]
             marker = "." if len(points) < 60 else ""
-            axes.plot(*zip(*points, strict=True), marker=marker, label=label)
-        values = [row[name] for row in rows for name in names if name in row]
+            axes.plot([x for x, _ in points], [y for _, y in points], marker=marker, label=label)
+        values = [y for line in axes.lines for y in line.get_xydata()[:, 1]]
         if quantity in shares:
             axes.set_ylim(0, 1.05)
-        elif 0 < 20 * min(values) < max(values):
+        elif values and 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
         axes.set(xlabel="step", ylabel=quantity)
         axes.locator_params("x", nbins=5)

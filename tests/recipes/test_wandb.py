@@ -11,9 +11,20 @@ import pytest
 import wandb
 import yaml
 
+from hotloop.loop import Loop
 from hotloop.run import Recorder
+from hotloop.run.wandb_logger import Wandb
 from processes import PATIENCE_S, PIPES, completed, free_port, started, wait_for
-from support import ROOT, read_metrics, read_result, recipe_file
+from support import (
+    KEY,
+    POINTS,
+    ROOT,
+    four_points,
+    noisy_descent,
+    read_metrics,
+    read_result,
+    recipe_file,
+)
 from wandb_server import read_offline, serving
 
 SHORT = "steps=30", "every=10", "logger=wandb", "utilization=false"
@@ -195,3 +206,16 @@ def test_a_pre_empted_run_of_a_sweep_asks_to_come_back(command, server, monkeypa
         command(*SHORT)
     (run,) = server.runs.values()
     assert run.exit_code and run.preempting == in_a_sweep
+
+
+def test_notes_join_their_chunks_row(server, tmp_path):
+    loop = Loop(noisy_descent, four_points)
+    with Recorder(tmp_path, 2, logger=Wandb(project="notes")) as run, run.watching(loop):
+        for chunk in loop.run(POINTS[0], POINTS, KEY, steps=2, every=1):
+            run.log(chunk)
+            run.note(double=2 * chunk.step, sample="<b>", picture=POINTS)
+    (logged,) = server.runs.values()
+    assert logged.column("double") == {1: 2, 2: 4}
+    assert list(logged.column("loss")) == list(logged.column("picture")) == [1, 2]
+    assert logged.column("sample")[2]["_type"] == "html-file"
+    assert "&lt;b&gt;" in next(tmp_path.glob("wandb/*/files/media/html/*")).read_text()

@@ -17,7 +17,7 @@ from hotloop.loop.keys import to_numpy
 from hotloop.loop.streams import is_streamed
 from hotloop.run import Recorder, RunFailed, Start
 from hotloop.run.folder import CONFIG_FILE, holds_a_run, save_config
-from hotloop.run.recorder import watching_all
+from hotloop.run.watching import watching_all
 from hotloop.sweep.ranking import rank
 from hotloop.sweep.training import Member, train_together
 

@@ -1,6 +1,8 @@
 """Where a run's numbers go as it runs, besides metrics.csv."""
 
+import re
 import sys
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -40,6 +42,9 @@ class Logger:
     def log(self, step: int, row: Mapping[str, float], timing: Timing) -> None:
         """A chunk has ended."""
 
+    def note(self, step: int, numbers: Mapping[str, float], media: Mapping[str, Path]) -> None:
+        """The host has added to that chunk. `media` are .txt and .png files."""
+
     def stop(self) -> None:
         """The loop has ended, well or not."""
 
@@ -78,6 +83,16 @@ class Console(Logger):
         tqdm.write(f"step {step:>{width}}  {_pairs(row)}")  # redraws the bar below the line
         sys.stdout.flush()
 
+    def note(self, step: int, numbers: Mapping[str, float], media: Mapping[str, Path]) -> None:
+        if self._quiet:
+            return
+        lines = [_pairs(numbers)] if numbers else []
+        for name, path in media.items():
+            shown = _printable(path.read_text("utf-8")) if path.suffix == ".txt" else path
+            lines.append(f"{name}: {shown}")
+        tqdm.write(textwrap.indent("\n".join(lines), "    "))
+        sys.stdout.flush()
+
     def stop(self) -> None:
         self._bar.close()
 
@@ -93,6 +108,12 @@ class Console(Logger):
             f"({timing['steps_per_s']:,.1f} steps/s) on {record['device']}, "
             f"after {timing['compile_s']:.2f} s of compilation; stopped: {record['stopped']}"
         )
+
+
+def _printable(text: str) -> str:
+    """An untrained model may write control codes, or letters that the terminal lacks."""
+    text, encoding = re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", "?", text), sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "replace").decode(encoding)
 
 
 def _pairs(row: Mapping[str, float]) -> str:

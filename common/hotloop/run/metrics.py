@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.files import atomic_write, csv_bytes
+from hotloop.inputs import InputError
 
 Row = dict[str, float]
 
@@ -22,9 +23,23 @@ class MetricsFile:
         self._path = path
         self._columns = list(dict.fromkeys(name for row in self.rows for name in row))
         self._behind = self._warned = False
+        self._amended: set[str] = set()
 
     def add(self, row: Row, optional_columns: Sequence[str]) -> None:
         self.rows.append(row)
+        self._write_last(optional_columns, replacing=b"")
+
+    def amend(self, values: Row) -> None:
+        """Add to the last row."""
+        if taken := [name for name in values if name in self.rows[-1].keys() - self._amended]:
+            raise InputError(f"metrics.csv has the loop's {taken[0]} already: choose another name")
+        self._amended |= values.keys()
+        if values:
+            before, self.rows[-1] = self._lines(self.rows[-1:]), self.rows[-1] | values
+            self._write_last((), replacing=before)
+
+    def _write_last(self, optional_columns: Sequence[str], replacing: bytes) -> None:
+        row = self.rows[-1]
         columns = list(dict.fromkeys([*self._columns, *row, *optional_columns]))
         try:
             if self._behind or columns != self._columns:
@@ -32,6 +47,7 @@ class MetricsFile:
                 self.rewrite()
             else:
                 with self._path.open("ab") as file:
+                    file.truncate(max(file.tell() - len(replacing), 0))
                     file.write(self._lines([row]))
         except OSError as error:
             if not self._warned:

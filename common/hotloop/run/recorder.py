@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, astuple, replace
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,14 +24,15 @@ from hotloop.run.cautions import Cautions
 from hotloop.run.changes import MayChange
 from hotloop.run.identity import Identity
 from hotloop.run.keeper import Keeper, Saver, require_ahead
-from hotloop.run.loggers import Console, Labels, Logger, RunInfo
+from hotloop.run.loggers import Console, Labels, Logger
+from hotloop.run.media import is_number, save_media
 from hotloop.run.metrics import MetricsFile, scalars
 from hotloop.run.objective import objective_label, objective_of
 from hotloop.run.plots import Plot, Plots
 from hotloop.run.results import describe_run, read_result, strict_json
-from hotloop.run.signals import deferring_signals, ending_on_signals
 from hotloop.run.unlogged import Unlogged
 from hotloop.run.utilization import Meter
+from hotloop.run.watching import watching_all
 from hotloop.run.weights import with_weights
 
 LOADER_MATTERS_FROM = 0.1  # of the run's time
@@ -187,6 +188,21 @@ class Recorder:
             self.logger.log(chunk.step, row, chunk.timing)
             self._keeper.offer(chunk)
 
+    def note(self, **values: Any) -> None:
+        """Add numbers, text and images that the host has made to the last logged chunk."""
+        if not hasattr(self, "last"):
+            raise InputError("run.note adds to a chunk, so call run.log(chunk) first")
+        if not self.writes:
+            return
+        step, numbers = self.last.step, scalars({k: x for k, x in values.items() if is_number(x)})
+        self._metrics.amend(numbers)
+        self.last = replace(self.last, report={**self.last.report, **numbers})
+        self._keeper.offer(self.last)  # one of them may be the objective
+        media = {
+            k: save_media(self.folder, k, step, x) for k, x in values.items() if k not in numbers
+        }
+        self.logger.note(step, numbers, {name: path for name, path in media.items() if path})
+
     def save_if_due(self) -> None:
         """Start on a checkpoint of the last logged chunk, in a thread."""
         self._saver.save_if_due()
@@ -266,34 +282,6 @@ class Recorder:
         log.log(level, "Resuming %s from step %d", folder, self.last.step)
         return True
 
-    @contextmanager
-    def _recording(self, loop: Loop) -> Iterator[None]:
-        if self.resumed and not self._restored and self._keep:
-            raise InputError("a resumed run must call run.restore(state) before its loop")
-        if self._init and not self._restored:
-            raise InputError("init needs a recipe that calls run.restore(state)")
-        if not self.resumed:
-            files.require_no_run(self.folder)
-        if not isinstance(self.config.get("loop"), dict):
-            self.config["loop"] = asdict(loop.settings)
-        self._keeper.donated = loop.settings.donate
-        files.save_config(self.folder, self.config)
-        self._metrics.rewrite()
-        info = RunInfo(self.folder, self.config, self.resumed, self.labels)
-        self.logger.open(info, self._metrics.rows.copy())
-        self.logger.start(self.steps)
-        try:
-            yield
-        finally:
-            self.logger.stop()
-            if not self._metrics.rows:  # leave the folder free for another try
-                (self.folder / files.METRICS_FILE).unlink()
-                if not self.resumed:
-                    (self.folder / files.CONFIG_FILE).unlink()
-
-    def _saving(self) -> Callable[[], None]:
-        return self._keeper.saving(self._metrics.rows)
-
     def _record(self, result: Mapping[str, Any]) -> dict[str, Any]:
         devices = self.devices or sharding.devices_of(self.last.state)
         record = describe_run(self.labels.recipe, self.config["loop"], devices, self.last)
@@ -310,26 +298,3 @@ class Recorder:
         return record | {
             "warnings": [*self.cautions.messages, *map(str, result.get("warnings", ()))]
         }
-
-
-@contextmanager
-def watching_all(runs: Sequence[Recorder], loop: Loop, folder: Path) -> Iterator[None]:
-    """`watching`, for runs that share a program, and so its meter, signals and saving thread."""
-    first, writers = runs[0], [run for run in runs if run.writes]
-    trace_folder = folder / "trace" if first._trace and first.writes else None
-    meter = Meter(first._utilization and first.writes, trace_folder, first.labels.member)
-    saver = Saver([run._saving for run in writers if run._keep], first._seconds)
-    first._deferral.close()
-    with ExitStack() as stack:
-        for run in writers:
-            stack.enter_context(run._recording(loop))
-        signals = stack.enter_context(ending_on_signals(loop))
-        for run in runs:
-            run.signals, run._meter, run._saver = signals, meter, saver
-        with saver, meter.running():
-            yield
-            for run in runs:
-                for chunk in run.unlogged.after(run.last.step if hasattr(run, "last") else 0):
-                    run.log(chunk)
-                run._plots.begin_curves(run._metrics.rows)  # while the last checkpoint is saved
-    first._deferral.enter_context(deferring_signals(signals))

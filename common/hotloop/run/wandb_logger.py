@@ -1,6 +1,7 @@
 """`logger=wandb`. Every call to W&B is made in a thread, so no server can hold up the training."""
 
 import hashlib
+import html
 import json
 import logging
 import os
@@ -65,6 +66,12 @@ class Wandb(Console):
             (timing.steps - before.steps) / seconds if seconds else timing.steps_per_s
         )
         self._later(self._send, step, {**row, **speed})
+
+    def note(self, step: int, numbers: Mapping[str, float], media: Mapping[str, Path]) -> None:
+        super().note(step, numbers, media)
+        self._later(
+            lambda: self._send(step, {**numbers, **{k: self._medium(x) for k, x in media.items()}})
+        )
 
     def preempted(self) -> None:
         """A sweep hands a run out again only if it is marked so, and then exits with an error."""
@@ -154,10 +161,13 @@ class Wandb(Console):
         if step >= self._run.step:  # W&B has the earlier ones, from before a resume
             self._run.log(dict(values), step=step)
 
+    def _medium(self, path: Path) -> Any:
+        if path.suffix == ".png":
+            return self._wandb.Image(str(path))
+        return self._wandb.Html(f"<pre>{html.escape(path.read_text('utf-8'))}</pre>")
+
     def _summarize(self, record: Mapping[str, Any]) -> None:
-        plots = {
-            path.stem: self._wandb.Image(str(path)) for path in self._info.folder.glob("*.png")
-        }
+        plots = {path.stem: self._medium(path) for path in self._info.folder.glob("*.png")}
         self._send(max(record["steps"], self._run.step), plots)
         self._run.log({})  # or that row would overwrite the summary's figures later
         summary = {key: record[key] for key in ("stopped", "steps", "device", "devices")}

@@ -8,6 +8,7 @@ defaults:
   - schedule: cosine
   - experiment: null
 
+train: all  # or head, with init
 steps: 5000
 every: 1000
 batch_size: 32

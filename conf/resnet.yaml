@@ -9,7 +9,7 @@ defaults:
   - experiment: null
 
 pretrained: null  # timm/resnet18.a1_in1k, timm/resnet50.a1_in1k, or a safetensors file
-train: all  # or head
+train: all  # or head, with pretrained or init
 
 devices: all  # or how many of them share each batch
 steps: 600

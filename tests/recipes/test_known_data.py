@@ -64,7 +64,8 @@ def test_init_takes_the_weights_that_fit(command, images):
     fill(images, "c", count=20)
     wider = command(*WORK, *still, f"init={first}")
     np.testing.assert_array_equal(final_state(wider)[HIDDEN], final_state(first)[HIDDEN])
-    assert "2 of 4 weight arrays" in read_result(wider)["warnings"][0]
+    np.testing.assert_array_equal(final_state(wider)[HEAD][:, :2], final_state(first)[HEAD])
+    assert read_result(wider)["warnings"] == []
     with pytest.raises(SystemExit, match="not the folder of a run"):
         command(*WORK, f"init={images}")
 

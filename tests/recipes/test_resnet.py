@@ -142,7 +142,7 @@ def test_a_model_of_format_2_scales_new_images_as_it_did_its_own(predict, tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 3}, "format 3.*upgrade"),
+        ({"format": 4}, "format 4.*upgrade"),
         ({"model": "os.system"}, "add --trust os.system"),
         ({"arguments": {"classes": 3}}, "do not fit"),
         ({"classes": None}, "damaged"),
@@ -188,8 +188,6 @@ def test_the_experiments_are_valid(name):
     [
         ("accumulate=3", "does not divide batch_size=64"),
         ("train=head", "needs pretrained weights"),
-        ("model=cnn", "train it with the image_classif recipe"),
-        ("optimizer=armijo", "only in the image_classif recipe"),
         ("model.precision=float16", "'float32' or 'bfloat16'"),
         ("+data.path=here", "not a setting of this data"),
         ("augment.pad=-1", "augment.pad"),
@@ -199,8 +197,3 @@ def test_the_experiments_are_valid(name):
 def test_bad_settings(resnet, override, message):
     with pytest.raises(SystemExit, match=message):
         resnet(override)
-
-
-def test_the_first_recipe_points_a_resnet_here(command):
-    with pytest.raises(SystemExit, match="train it with the resnet recipe"):
-        command("model=resnet8")

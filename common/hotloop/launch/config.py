@@ -6,7 +6,6 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-from hydra.utils import get_object
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -21,7 +20,7 @@ from pydantic import (
 
 from hotloop.files import expanded
 from hotloop.inputs import Count, InputError
-from hotloop.launch.factories import Bound, annotations_of
+from hotloop.launch.factories import Bound, annotations_of, imported
 from hotloop.loop.settings import Mode, Xla
 
 
@@ -50,7 +49,7 @@ def _bind(group: Any, info: ValidationInfo) -> Callable[..., Any]:
         raise ValueError("should be a config group with a _target_")
     values = dict(group)
     try:
-        target = get_object(values.pop("_target_"))
+        target = imported(values.pop("_target_"))
     except (ImportError, ValueError) as error:
         raise ValueError(f"cannot import its _target_, {group['_target_']}") from error
     fields: dict[str, Any] = {
@@ -60,6 +59,7 @@ def _bind(group: Any, info: ValidationInfo) -> Callable[..., Any]:
     bound, sweep = Bound(target, **dict(arguments)), info.data.get("sweep")
     used = {k: getattr(sweep, k, None) or [x] for k, x in info.data.items() if isinstance(x, float)}
     bound.zeros = [key for key, numbers in used.items() if not any(numbers)]
+    bound.target = group["_target_"]
     return bound
 
 

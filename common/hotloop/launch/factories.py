@@ -5,8 +5,11 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, get_type_hints
+
+from hydra.utils import get_object
 
 from hotloop.inputs import InputError
 
@@ -27,6 +30,7 @@ class Bound(partial[Any]):
     """
 
     zeros: Collection[str] = ()
+    target = ""  # the import path, as the config has it
 
     def __call__(self, /, *args: Any, **given: Any) -> Any:
         parameters = inspect.signature(self.func).parameters
@@ -60,8 +64,17 @@ def _name_for(key: str, parameters: Mapping[str, inspect.Parameter]) -> str | No
     return next((name for name in (key, *_SYNONYMS.get(key, ())) if name in parameters), None)
 
 
+def imported(target: str) -> Any:
+    """A user's own module may also be in the working folder."""
+    if not str(target).startswith("hotloop.") and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return get_object(target)
+
+
 def annotations_of(target: Callable[..., Any]) -> Iterator[tuple[str, Any]]:
     """Of each argument. `Any`, if it names what only a type checker imports."""
+    if inspect.isclass(target) and inspect.isfunction(target.__init__):
+        target = target.__init__  # an NNX or Equinox class has other annotations, and a metaclass
     try:
         hints = get_type_hints(target, include_extras=True)
     except (NameError, AttributeError, TypeError):

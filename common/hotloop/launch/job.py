@@ -15,8 +15,9 @@ from hotloop import painter
 from hotloop.launch import cluster, device, migrations
 from hotloop.launch.arguments import key_of
 from hotloop.launch.auto.choice import LoaderFor, with_winner, without_auto
+from hotloop.launch.completion import completed
 from hotloop.launch.config import RunConfig, parse_config
-from hotloop.launch.resumable import Checkpointing, ResumableConfig, has_our_init
+from hotloop.launch.resumable import Checkpointing, ResumableConfig, init_of
 from hotloop.launch.resume import continued_config, may_change_in, stored_folder
 from hotloop.run import Recorder
 from hotloop.run.cautions import Cautions
@@ -59,7 +60,7 @@ class Job(NamedTuple):
             objective=cfg.objective,
             logger=logger,
             resume=self.resumed,
-            init=cfg.init if has_our_init(type(cfg)) else None,
+            init=init_of(cfg),
             may_change=may_change,
             keep=saving.keep,
             save_seconds=saving.seconds,
@@ -82,6 +83,7 @@ def opened_job(
     settings = HydraConfig.get()
     overrides = [each.removeprefix("++") for each in settings.overrides.task]
     folder, resumed = Path(settings.runtime.output_dir), False
+    values = completed(schema, values, overrides)
     migrations.mark_as_new(values)
     if issubclass(schema, ResumableConfig):
         folder, values, resumed = _destination(schema, recipe.stem, folder, values, overrides)

@@ -15,6 +15,8 @@ _GAINED: dict[str, dict[str, tuple[Any, Any]]] = {
         "range": (None, [0, 65535]),
     },
 }
+# Keys that a recipe has gained, with the value at which a copy from before does the same work.
+NEWER_KEYS = {"train": "all"}
 
 
 def mark_as_new(config: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from hotloop.inputs import InputError
 from hotloop.launch import device
 from hotloop.launch.auto.choice import without_auto
 from hotloop.launch.command import for_hydra, run_command
+from hotloop.launch.completion import completed
 from hotloop.launch.composing import Configs, resolved, share_configs
 from hotloop.launch.config import Config, RunConfig, parse_config
 from hotloop.launch.ending import exit_unless_well, say_finished
@@ -75,7 +76,8 @@ class Recipe:
         composed = self.compose(*overrides)
         HydraConfig.instance().set_config(composed)  # for a value such as ${hydra:runtime.cwd}
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        values = without_resumable_keys(self.schema, resolved(own), overrides)
+        values = completed(self.schema, resolved(own), overrides)
+        values = without_resumable_keys(self.schema, values, overrides)
         return parse_config(self.schema, without_auto(values, None)[0])
 
     def _run_job(self, values: dict[str, Any]) -> float | None:

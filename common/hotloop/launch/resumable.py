@@ -73,10 +73,16 @@ class ResumableConfig(RunConfig):
 
     resume: str | None = None
     init: str | None = None
+    start_from: str | None = None  # its other name, which serves beside a recipe's own `init`
     checkpoint: Checkpointing = Checkpointing()
     sweep: Sweep = Field(default={}, validate_default=True)
     devices: Any = "auto"
     cluster: Cluster | None = None
+
+    @staticmethod
+    def inherited(config: dict[str, Any]) -> dict[str, Any]:
+        """A config's values, with any settings that must come along with the weights of `init`."""
+        return config
 
     @model_validator(mode="before")
     @classmethod
@@ -141,6 +147,13 @@ def has_our_init(schema: type[RunConfig]) -> bool:
     """A recipe may have an `init` of its own, such as the name of an initializer."""
     owners = [base for base in schema.__mro__ if "init" in inspect.get_annotations(base)]
     return owners == [ResumableConfig]
+
+
+def init_of(cfg: RunConfig) -> str | None:
+    """The run whose weights this one begins with."""
+    if not isinstance(cfg, ResumableConfig):
+        return None
+    return cfg.init if has_our_init(type(cfg)) else cfg.start_from
 
 
 def is_sweep(cfg: RunConfig) -> bool:

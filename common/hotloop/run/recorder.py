@@ -72,6 +72,7 @@ class Recorder:
         trace: bool = False,
         devices: Sequence[Any] = (),
         labels: Labels | None = None,
+        start_from: str | os.PathLike[str] | None = None,  # the earlier name of `init`
     ) -> None:
         self.folder, self.steps = expanded(folder), steps
         self.config = {**files.as_stored(config or {}), "steps": steps}
@@ -85,6 +86,7 @@ class Recorder:
         self.finished = False
         self.cautions, self.unlogged = Cautions(self.folder), Unlogged()
 
+        init = init or start_from
         self._init = expanded(init).absolute() if init else None
         self._may_change, self._keep, self._seconds = may_change or MayChange(), keep, save_seconds
         self._utilization, self._trace = utilization, trace
@@ -153,7 +155,7 @@ class Recorder:
             if self.resumed and self._resume(state):
                 state, step, status = self.last.state, self.last.step, self.last.status
             elif self._init:
-                state = with_weights(state, self._keeper.identity, self._init)
+                state = with_weights(state, self._keeper.identity, self._init, data)
         if jax.process_count() > 1:
             step, number = sharding.broadcast(np.array([step, status])).tolist()
             status = Status(number)

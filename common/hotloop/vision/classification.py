@@ -1,15 +1,36 @@
 """What an image classifier needs around its step: batches, validation, and its results."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 from jax.sharding import Mesh
 
 from hotloop.run import Recorder
-from hotloop.vision import saved
+from hotloop.vision import models, saved
 from hotloop.vision.data import Data, Dataset, Examples, sample_batch
+from hotloop.vision.network import Network, Trained
 from hotloop.vision.results import scores_and_drawing
 from hotloop.vision.scores import reached, validation
+
+
+def network_for(make: Callable[..., Any], dataset: Dataset, train: Trained = "all") -> Network:
+    """The model that `make` builds for these images and classes, unless it is too large."""
+    model = Network(make, len(dataset.classes), dataset.train.images.shape[1:], train)
+    models.require_size(model.shapes)
+    return model
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source(Dataset):
+    """A data set that also tells `init` where the model keeps each class's outputs."""
+
+    model: Network
+
+    @property
+    def class_axes(self) -> dict[str, int]:
+        return {".".join(path[1:]): axis for path, axis in self.model.head.items()}
 
 
 class Classification:
@@ -26,6 +47,10 @@ class Classification:
         self.data = dataset.for_training(batch_size, target_accuracy, mesh)
         self._model, self._dataset = model, dataset
         self._batch_size, self._target, self._mesh = batch_size, target_accuracy, mesh
+
+    @property
+    def source(self) -> Dataset:
+        return Source(**vars(self._dataset), model=self._model)
 
     def sample(self, data: Data, key: jax.Array, step_number: jax.Array) -> Examples:
         return sample_batch(data.train, key, step_number, self._batch_size)

@@ -51,16 +51,20 @@ class CNN(nn.Module):
 def require_fit(model: nn.Module, images: jax.typing.ArrayLike, *, stateful: bool = False) -> Any:
     """The variables' shapes. Refuses images that are too small, or a model that is too large."""
     variables = jax.eval_shape(lambda x: model.init(jax.random.key(0), x), images)
-    count = sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))
-    if count > MAX_PARAMETERS:
-        raise InputError(f"the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
-    # In float32, before and after a chunk, and a gradient or a copy to save.
-    require_memory(3 * 4 * count, f"training a model of {count:,} parameters")
+    require_size(variables)
     if stateful and "batch_stats" not in variables:
         raise InputError("this model has no BatchNorm: train it with the image_classif recipe")
     if not stateful and isinstance(model, ResNet):
         raise InputError("this model has BatchNorm statistics: train it with the resnet recipe")
     return variables
+
+
+def require_size(variables: Any) -> None:
+    count = sum(int(leaf.size) for leaf in jax.tree.leaves(variables["params"]))
+    if count > MAX_PARAMETERS:
+        raise InputError(f"the model has {count:,} parameters; the limit is {MAX_PARAMETERS:,}")
+    # In float32, before and after a chunk, and a gradient or a copy to save.
+    require_memory(3 * 4 * count, f"training a model of {count:,} parameters")
 
 
 def _scaled(images: jax.Array) -> jax.Array:

@@ -1,10 +1,12 @@
 """Optimizers, and schedules that scale any of their steps by a factor from 0 to 1.
 
-All take `update(grads, state, params, value=, grad=, value_fn=)` once chained with a schedule.
+All take `update(grads, state, params, value=, value_fn=)` once they are `scheduled`.
 Weight decay spares biases, and the scales of norms.
 """
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias, TypeVar
 
 import jax
@@ -12,12 +14,14 @@ import numpy as np
 import optax
 from pydantic import AfterValidator, Field
 
-from hotloop.inputs import Count, Fraction
+from hotloop.inputs import Count, Fraction, InputError, first_line
 from hotloop.loop.program import strongly_typed
 
 Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]
 _SPARED = "bias", "scale"
+
+log = logging.getLogger(__name__)
 
 
 def adam(lr: float, weight_decay: float, b1: Fraction = 0.9, b2: Fraction = 0.999) -> Optimizer:
@@ -60,6 +64,40 @@ def armijo(
     return optax.GradientTransformationExtraArgs(lambda p: strongly_typed(init(p)), update)
 
 
+def scheduled(optimizer: Optimizer, schedule: Optimizer) -> Optimizer:
+    """`optax.chain` of the two, for any optimizer. Each gets the extra arguments that it takes."""
+    if not isinstance(optimizer, Optimizer):
+        raise InputError(f"the optimizer is a {type(optimizer).__name__}, not one of Optax's")
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def init(params: Any) -> Any:
+        with _blamed():
+            state, of_schedule = optimizer.init(params), schedule.init(params)
+        if _found(optax.contrib.ScheduleFreeState, state) and jax.tree.leaves(of_schedule):
+            log.warning("A schedule-free optimizer ignores the schedule: set schedule=constant")
+        return state, of_schedule
+
+    def update(grads: Any, states: Any, params: Any, **extras: Any) -> Any:
+        state, of_schedule = states
+        if _found(optax.contrib.HutchinsonState, state):  # Sophia's, which others would refuse
+            extras["obj_fn"] = extras["value_fn"]
+        with _blamed():
+            updates, state = optimizer.update(grads, state, params, grad=grads, **extras)
+            if jax.tree.map(np.shape, updates) != jax.tree.map(np.shape, params):
+                raise ValueError("it needs a gradient for each example, and gets their mean")
+        if not _found(optax.contrib.ScheduleFreeState, state):  # whose iterates must stay in step
+            updates, of_schedule = schedule.update(updates, of_schedule, params)
+        return updates, (state, of_schedule)
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def for_inference(params: Any, opt_state: Any) -> Any:
+    """A schedule-free optimizer takes its gradients at one point, and its result is another."""
+    found = _found(optax.contrib.ScheduleFreeState, opt_state)
+    return optax.contrib.schedule_free_eval_params(found[0], params) if found else params
+
+
 def gradient_only(factory: Callable[..., Optimizer]) -> Callable[..., Optimizer]:
     """Refuse an optimizer that needs more of a step than its gradient."""
     if getattr(factory, "func", None) in (polyak, armijo):
@@ -89,6 +127,19 @@ def piecewise(
     """Multiply by `factor` at each of these shares of the run."""
     drops = np.array([round(share * steps) for share in at])
     return optax.scale_by_schedule(lambda step: factor ** (step >= drops).sum())
+
+
+def _found(kind: type, state: Any) -> list[Any]:
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+@contextmanager
+def _blamed() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, AssertionError) as error:
+        raise InputError(f"this optimizer cannot train the model: {first_line(error)}") from error
 
 
 def _decay(rate: float) -> Optimizer:

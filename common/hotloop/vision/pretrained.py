@@ -3,19 +3,23 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, cast
 
 import jax
 import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
-from pydantic import AfterValidator, ValidationInfo
 
 from hotloop.files import expanded
 from hotloop.inputs import InputError, first_line
 from hotloop.vision import timm_config
+from hotloop.vision.classification import network_for
+from hotloop.vision.data import Dataset
 from hotloop.vision.models import require_fit
+from hotloop.vision.network import Network
+from hotloop.vision.network import Trained as Trained  # where released recipes find it
 from hotloop.vision.resnet import ResNet
 
 MAX_BYTES = 4 * 2**30
@@ -23,13 +27,26 @@ _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var":
 _MODULES = {"head": "fc", "shortcut": "downsample.0", "shortcut_bn": "downsample.1"}
 
 
-def _needs_weights(train: str, info: ValidationInfo) -> str:
-    if train == "head" and not info.data.get("pretrained"):
-        raise ValueError("needs pretrained weights for the rest")
-    return train
+def starting_point(
+    make: Callable[..., Any], dataset: Dataset, train: Trained, source: str | None
+) -> tuple[Network, Callable[[jax.Array], Any]]:
+    """The model that `make` builds, and a function from a key to its first variables.
 
+    Those are random, or from `source`: the parameters to train, the frozen ones, and statistics.
+    """
+    model = network_for(make, dataset, train)
+    if source is None:
+        variables_for = _at_random(model, dataset.example)
+    else:
+        module, variables_for = initializer(cast(ResNet, model.module), dataset.example, source)
+        settings = model.arguments | {"rgb": True, "mean": module.mean, "std": module.std}
+        model = network_for(partial(type(module), **settings), dataset, train)
 
-Trained = Annotated[Literal["all", "head"], AfterValidator(_needs_weights)]
+    def init(key: jax.Array) -> tuple[Any, Any, Any]:
+        trained, others = model.split(variables_for(key))
+        return trained["params"], others["params"], others["batch_stats"]
+
+    return model, init
 
 
 def initializer(
@@ -38,15 +55,19 @@ def initializer(
     """The model, with the pixel scaling that its weights need, and its variables for a key."""
     if source is None:
         require_fit(model, images, stateful=True)
-        # This runs once, and optimizing it would take as long as compiling the training loop.
-        init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
-        return model, lambda key: init(key, images)
+        return model, _at_random(model, images)
     if getattr(model, "family", None) != "imagenet":  # a copy of our ResNet is as good
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     weights = locate(source)
     model = timm_config.as_trained(model, weights)
     variables = load_into(require_fit(model, images, stateful=True), model, weights)
     return model, lambda key: variables
+
+
+def _at_random(model: Any, images: Any) -> Callable[[jax.Array], Any]:
+    # This runs once, and optimizing it would take as long as compiling the training loop.
+    init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
+    return lambda key: init(key, images)
 
 
 def partition(variables: Any, train: Trained) -> tuple[Any, Any, Any]:
@@ -139,7 +160,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Path) -> None:
     convolutions = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", n)) for n in tensors)
     if "params/head/kernel" in tensors:
-        raise InputError(f"{path} is a run's own model, for predicting; it cannot be fine-tuned")
+        raise InputError(f"{path} is a run's own model, which a new run starts from with init=")
     if not convolutions:
         raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
     if (depth := convolutions + 2) != model.depth:

@@ -5,8 +5,11 @@ import json
 import logging
 import os
 import pkgutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -18,14 +21,16 @@ from pydantic import BaseModel, Field
 from hotloop.files import atomic_write, expanded
 from hotloop.inputs import InputError
 from hotloop.reading import parse_description
+from hotloop.run.weights import MODEL_FILE
 from hotloop.vision.data import Dataset
 from hotloop.vision.data.decode import Side
 from hotloop.vision.data.depth import FULL, Levels
 from hotloop.vision.models import CNN, MLP
+from hotloop.vision.network import Network, Pixels
 from hotloop.vision.resnet import ResNet
 
-FORMAT = 2
-FILE_NAME = "model.safetensors"
+FORMAT = 3
+FILE_NAME = MODEL_FILE
 _OURS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "resnet": ResNet}
 
 log = logging.getLogger(__name__)
@@ -38,6 +43,8 @@ class Description(BaseModel):
     classes: list[str]
     image_shape: tuple[Side, Side, Annotated[int, Field(ge=1, le=4096)]]
     levels: dict[str, tuple[float, float]] = dict(FULL)  # only of the kinds that it was trained on
+    pixels: Pixels | None = None  # of a `Network`, in format 3; else it is a Linen module
+    lists: list[str] = []  # the arguments that are lists, where the others were tuples
 
 
 class _Parts(NamedTuple):
@@ -51,26 +58,18 @@ class Classifier(_Parts):
     levels: Levels = FULL  # not a field, as callers unpack the four
 
 
-def save(model: nn.Module, variables: Any, dataset: Dataset, folder: Path) -> None:
-    kind, ours = type(model), {kind: name for name, kind in _OURS.items()}
-    fields = [f for f in dataclasses.fields(model) if f.name not in ("parent", "name")]
-    values = {f.name: getattr(model, f.name) for f in fields}
-    # A default that JSON cannot hold, such as a function, comes back by itself.
-    arguments = {
-        f.name: values[f.name]
-        for f in fields
-        if values[f.name] is not f.default or _is_json(f.default)
-    }
-    if not _is_json(arguments):
-        log.warning("The model's arguments are not plain values, so predict cannot rebuild it.")
-    description = {
-        "format": 1 if dataset.levels.items() <= FULL.items() else FORMAT,  # which needs `levels`
-        "model": ours.get(kind, f"{kind.__module__}.{kind.__qualname__}"),
-        "arguments": arguments,
+def save(model: nn.Module | Network, variables: Any, dataset: Dataset, folder: Path) -> None:
+    if isinstance(model, Network) and type(model.module) in _OURS.values():
+        model = cast(nn.Module, model.module)
+    description: dict[str, Any] = {
+        "format": 1 if dataset.levels.items() <= FULL.items() else 2,  # which needs `levels`
+        **(_of_network(model) if isinstance(model, Network) else _of_module(model)),
         "classes": dataset.classes,
         "image_shape": dataset.train.images.shape[1:],
         "levels": dict(dataset.levels),
     }
+    if not _is_json(description["arguments"]):
+        log.warning("The model's arguments are not plain values, so predict cannot rebuild it.")
     arrays = {
         name: np.asarray(x, order="C") for name, x in flatten_dict(variables, sep="/").items()
     }
@@ -85,35 +84,64 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
     path = expanded(path)
     if path.is_dir():
         path /= FILE_NAME
-    if not path.is_file():
-        raise InputError(f"there is no saved model at {path}")
-    try:
-        with safetensors.safe_open(path, "numpy") as file:
-            about = _description(file.metadata() or {})
-            arrays = {name: file.get_tensor(name) for name in list(file.keys())}
+    about = description_of(path)
+    with _opened(path) as file:
+        arrays = {name: file.get_tensor(name) for name in list(file.keys())}
         model = _build(about, trusted)
         image = jax.ShapeDtypeStruct((1, *about.image_shape), np.uint8)
-        logits, expected = jax.eval_shape(model.init_with_output, jax.random.key(0), image)
+        expected = jax.eval_shape(model.init, jax.random.key(0), image)
         shapes = {name: x.shape for name, x in flatten_dict(expected, sep="/").items()}
-        if shapes != {k: x.shape for k, x in arrays.items()} or logits.size != len(about.classes):
+        outputs = jax.eval_shape(model.apply, expected, image).size
+        if shapes != {k: x.shape for k, x in arrays.items()} or outputs != len(about.classes):
             raise InputError("its arrays do not fit the model that it describes")
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
-    except (safetensors.SafetensorError, ValueError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or no saved model ({error})") from error
     variables = unflatten_dict(arrays, sep="/")
     classifier = Classifier(model, variables, about.classes, about.image_shape)
     classifier.levels = about.levels
     return classifier
 
 
-def _description(metadata: dict[str, str]) -> Description:
-    if "hotloop" not in metadata:
-        raise InputError("it was not saved by an image recipe")
-    return parse_description(metadata["hotloop"], Description, FORMAT)
+def description_of(path: Path) -> Description:
+    """Reading it runs no code."""
+    if not path.is_file():
+        raise InputError(f"there is no saved model at {path}")
+    with _opened(path) as file:
+        if "hotloop" not in (metadata := file.metadata() or {}):
+            raise InputError("it was not saved by an image recipe")
+        return parse_description(metadata["hotloop"], Description, FORMAT)
 
 
-def _build(about: Description, trusted: str | None) -> nn.Module:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            yield file
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+    except (safetensors.SafetensorError, ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged, or no saved model ({error})") from error
+
+
+def _of_network(model: Network) -> dict[str, Any]:
+    lists = [name for name, value in model.arguments.items() if isinstance(value, list)]
+    described = {"model": model.name, "arguments": model.arguments, "lists": lists}
+    return {"format": 3, **described, "pixels": model.pixels}
+
+
+def _of_module(model: nn.Module) -> dict[str, Any]:
+    kind, ours = type(model), {kind: name for name, kind in _OURS.items()}
+    fields = [f for f in dataclasses.fields(model) if f.name not in ("parent", "name")]
+    values = {f.name: getattr(model, f.name) for f in fields}
+    # A default that JSON cannot hold, such as a function, comes back by itself.
+    arguments = {
+        f.name: values[f.name]
+        for f in fields
+        if values[f.name] is not f.default or _is_json(f.default)
+    }
+    name = ours.get(kind, f"{kind.__module__}.{kind.__qualname__}")
+    return {"model": name, "arguments": arguments}
+
+
+def _build(about: Description, trusted: str | None) -> Any:
     if about.model not in _OURS and about.model != trusted:
         raise InputError(
             f"it needs the class {about.model}. If that is yours, add --trust {about.model}"
@@ -122,7 +150,12 @@ def _build(about: Description, trusted: str | None) -> nn.Module:
         kind = _OURS.get(about.model) or pkgutil.resolve_name(about.model)
     except (ImportError, AttributeError) as error:
         raise InputError(f"cannot import {about.model}: {error}") from error
-    return kind(**{name: _hashable(value) for name, value in about.arguments.items()})
+    given = {k: x if k in about.lists else _hashable(x) for k, x in about.arguments.items()}
+    if not about.pixels:
+        return kind(**given)
+    return Network(
+        partial(kind, **given), len(about.classes), about.image_shape, "all", about.pixels
+    )
 
 
 def _hashable(value: Any) -> Any:

@@ -1,0 +1,66 @@
+"""Which of an image recipe's settings a resume may change, and which come along with `init`."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hotloop.files import expanded
+from hotloop.inputs import InputError
+from hotloop.run.folder import CONFIG_FILE, read_config
+from hotloop.run.weights import run_folder_of
+from hotloop.vision import saved
+
+_SCALING = "rgb", "mean", "std"  # of a ResNet
+
+
+class ImageSettings:
+    """A base for the recipe's config, before `TrainingConfig`."""
+
+    stopping_rules: ClassVar[tuple[str, ...]] = ("target_accuracy",)
+    data_keys: ClassVar[tuple[str, ...]] = ("data.path",)
+    may_change: ClassVar[tuple[str, ...]] = "data.stream", "data.download"
+
+    @staticmethod
+    def inherited(config: dict[str, Any]) -> dict[str, Any]:
+        """Weights need their pixels sized and scaled as before, where the config is silent."""
+        folder = run_folder_of(source := expanded(config["init"]))
+        for file in (source, source / saved.FILE_NAME, folder / saved.FILE_NAME):
+            if file.is_file():
+                return _from_saved(config, saved.description_of(file))
+        return _from_unfinished(config, folder)
+
+
+def _from_saved(config: dict[str, Any], about: saved.Description) -> dict[str, Any]:
+    model, data = config["model"], config["data"]
+    if _is_resnet(about.model) and _is_resnet(model["_target_"]) and about.arguments.get("rgb"):
+        model = _scaling_in(about.arguments) | model
+    if "size" in data and data["size"] is None and about.image_shape[0] == about.image_shape[1]:
+        data = data | {"size": about.image_shape[0]}
+    if "range" in data and data["range"] is None and len(set(about.levels.values())) == 1:
+        data = data | {"range": list(*set(about.levels.values()))}
+    # The run's weights take the place of those that an experiment names.
+    unused = {"pretrained": None} if "pretrained" in config else {}
+    return config | {"model": model, "data": data} | unused
+
+
+def _from_unfinished(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A run that was killed has checkpoints, but no description of its model."""
+    if not (folder / CONFIG_FILE).is_file():
+        return config  # restoring will say that it is no run
+    stored = read_config(folder)
+    if stored.get("pretrained") != config.get("pretrained"):
+        raise InputError(
+            f"init={folder} has no {saved.FILE_NAME} to say how it scaled its pixels: resume it "
+            f"first, or set pretrained={stored.get('pretrained') or 'null'} as it did"
+        )
+    if _is_resnet(config["model"]["_target_"]):
+        return config | {"model": _scaling_in(stored.get("model", {})) | config["model"]}
+    return config
+
+
+def _scaling_in(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {key: arguments[key] for key in _SCALING if key in arguments}
+
+
+def _is_resnet(name: str) -> bool:
+    """Ours, or a thin copy's."""
+    return name in ("resnet", "hotloop.vision.resnet.ResNet", "model.ResNet")

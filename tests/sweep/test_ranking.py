@@ -70,3 +70,18 @@ def test_what_cannot_be_ranked_gets_a_message(tmp_path):
     write_run(tmp_path / "b", 1, name="valid_nll")
     with pytest.raises(SystemExit, match="different objectives"):
         ranked(tmp_path)
+
+
+def test_a_maximized_objective_shows_its_own_values_with_the_highest_first(tmp_path, capsys):
+    for name, (lr, seed, reward) in enumerate([(1, 0, 2), (1, 1, 4), (2, 0, 9), (2, 1, -1)]):
+        write_run(tmp_path / str(name), -reward, name="-reward", lr=lr, seed=seed)
+    assert [float(row["reward"]) for row in ranked(tmp_path)] == [9, 4, 2, -1]
+    runs, settings = capsys.readouterr().out.split("\n\n")
+    assert "reward (higher is better)" in runs
+    assert settings.splitlines()[2].replace("|", " ").split()[:3] == ["2", "2", "4"]
+
+
+def test_a_dropped_run_ranks_below_those_that_outlived_it(tmp_path):
+    write_run(tmp_path / "a", 1, "dropped")
+    write_run(tmp_path / "b", 2)
+    assert [row["run"] + row["rank"] for row in ranked(tmp_path)] == ["b1", "a2"]

@@ -28,6 +28,7 @@ from hotloop.launch.resumable import ResumableConfig
 from hotloop.launch.texts import as_typed
 from hotloop.run import RunFailed
 from hotloop.run.folder import flattened
+from hotloop.run.objective import as_shown
 from hotloop.terminal import ending_on_ctrl_c, one_message, outliving_the_reader
 
 RunJob = Callable[[dict[str, Any]], Any]  # from a config's values to the objective
@@ -81,9 +82,13 @@ def _outcome(run_job: RunJob, composed: DictConfig) -> Any:
             if settings.mode is not RunMode.MULTIRUN:
                 raise
             log.warning("The sweep goes on after this %s", failure)
-            return math.inf
+            objective = math.inf
         if objective is None and "optuna" in settings.sweeper._target_:
             raise InputError("a search needs an objective, and this run has no validation score")
+        maximizes = "maximize" in str(settings.sweeper.get("direction"))
+        if maximizes and objective is not None:  # it wants the reward, and not minus the reward
+            name = str(composed.get("objective"))
+            return -math.inf if objective == math.inf else as_shown(name, objective)
         return objective
 
 

@@ -22,6 +22,7 @@ from hotloop.files import expanded
 from hotloop.inputs import Count, InputError
 from hotloop.launch.factories import Bound, annotations_of, imported
 from hotloop.loop.settings import Mode, Xla
+from hotloop.run.objective import is_maximized, metric_of
 
 
 class Section(BaseModel):
@@ -98,7 +99,15 @@ class RunConfig(Section):
     compilation_cache: bool
     utilization: bool = False
     trace: bool = False
-    objective: str | None = None  # the metric or result that sweeps minimize
+    objective: str | None = None  # the metric or result that sweeps minimize; -name maximizes
+
+    @field_validator("objective", mode="wrap")
+    @classmethod
+    def _with_a_sign(cls, objective: Any, check: Callable[[Any], Any]) -> Any:
+        """A recipe that lists its objectives need not list them again with a minus."""
+        if isinstance(objective, str) and is_maximized(objective):
+            return f"-{check(metric_of(objective))}"
+        return check(objective)
 
 
 Config = TypeVar("Config", bound=RunConfig)

@@ -17,6 +17,7 @@ class Status(IntEnum):
     CONVERGED = 2
     NON_FINITE = 3
     INTERRUPTED = 4
+    DROPPED = 5  # by a sweep, for being among its worst members
 
 
 @dataclass(frozen=True)

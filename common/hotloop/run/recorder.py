@@ -136,6 +136,11 @@ class Recorder:
         return self._keeper.best
 
     @property
+    def rows(self) -> Sequence[Mapping[str, Any]]:
+        """Of metrics.csv."""
+        return self._metrics.rows
+
+    @property
     def has_ended(self) -> bool:
         """False for a member whose turn had not come when its sweep was interrupted."""
         return hasattr(self, "last") and self.last.status is not Status.RUNNING
@@ -290,7 +295,7 @@ class Recorder:
         record |= {**self._meter.summary(), "result": strict_json(result)}
         values = self._metrics.rows[-1] | record["result"]
         self.score = objective_of(self.objective, values)
-        if self.objective not in (*values, None, self.labels.optional_objective):
+        if self.score is None and self.objective not in (None, self.labels.optional_objective):
             log.warning("objective=%s is none of this run's %s", self.objective, ", ".join(values))
         if self.failure:
             record["bad_step"], self.score = self.failure.step, math.inf

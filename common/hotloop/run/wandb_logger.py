@@ -80,7 +80,7 @@ class Wandb(Console):
 
     def finish(self, record: Mapping[str, Any]) -> None:
         super().finish(record)
-        self._exit_code = int(record["stopped"] not in ("steps", "converged") or _failed(record))
+        self._exit_code = int(record["stopped"] in ("non_finite", "interrupted") or _failed(record))
         self._later(self._summarize, record)
         self._later(self._end)
 

@@ -16,6 +16,7 @@ from hotloop.files import expanded, require_absent, save_csv, save_figure
 from hotloop.inputs import InputError
 from hotloop.run.changes import is_among
 from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened, read_config
+from hotloop.run.objective import as_shown, metric_of, with_direction
 from hotloop.run.results import Result, read_result
 from hotloop.sweep.ranking_plot import plot_ranking
 
@@ -40,6 +41,11 @@ class Entry(NamedTuple):
         score = self.result.score if self.result else None
         return math.inf if score is None or self.stopped == "interrupted" else score
 
+    @property
+    def dropped_at(self) -> float:
+        """The step at which successive halving dropped it, or infinity."""
+        return self.result.steps if self.result and self.stopped == "dropped" else math.inf
+
 
 def main(argv: list[str] | None = None, prog: str | None = None) -> None:
     parser = argparse.ArgumentParser(prog=prog, description=__doc__)
@@ -52,7 +58,7 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> None:
 
 def rank(folder: Path) -> str:
     """Write ranking.csv and ranking.png, and return the tables. Test scores are left out."""
-    entries = sorted(_entries(folder), key=lambda entry: entry.score)
+    entries = sorted(_entries(folder), key=lambda entry: _order([entry]))
     names = {e.result.objective.name for e in entries if e.result and e.result.objective}
     if len(names) > 1:
         raise InputError(f"the runs in {folder} have different objectives: {', '.join(names)}")
@@ -60,13 +66,15 @@ def rank(folder: Path) -> str:
         log.warning("No run has an objective to be ranked by: see the key `objective`.")
     objective, keys = next(iter(names), "objective"), _varying(entries)
 
-    header = ["rank", "run", *keys, objective, "stopped", "at_step", "steps_per_s"]
+    def header(title: str) -> list[str]:
+        return ["rank", "run", *keys, title, "stopped", "at_step", "steps_per_s"]
+
     rows: list[list[Any]] = [
         [
             place if entry.score < math.inf else None,
             entry.name,
             *(entry.config.get(key) for key in keys),
-            entry.score if entry.score < math.inf else None,
+            as_shown(objective, entry.score) if entry.score < math.inf else None,
             entry.stopped,
             entry.result and entry.result.steps,
             entry.result and entry.result.timing.get("steps_per_s"),
@@ -75,16 +83,24 @@ def rank(folder: Path) -> str:
     ]
     if not _is_ranking(folder / "ranking.csv"):
         require_absent(folder, ["ranking.csv", "ranking.png"], "move it, and rank again")
-    save_csv([header, *rows], folder / "ranking.csv")
+    save_csv([header(metric_of(objective)), *rows], folder / "ranking.csv")
     settings = {key: [entry.config.get(key) for entry in entries] for key in keys}
     settings = settings or {"run": [entry.name for entry in entries]}
-    figure = plot_ranking(settings, [entry.score for entry in entries], objective)
+    values = [as_shown(objective, entry.score) for entry in entries]
+    dropped = [entry.stopped == "dropped" for entry in entries]
+    figure = plot_ranking(settings, values, with_direction(objective), dropped)
     save_figure(figure, folder / "ranking.png")
 
-    tables = [_table(rows, header)]
+    tables = [_table(rows, header(with_direction(objective)))]
     if "seed" in keys:
         tables.append(_over_seeds(entries, [key for key in keys if key != "seed"], objective))
     return "\n\n".join(tables)
+
+
+def _order(entries: list[Entry]) -> tuple[bool, float, float]:
+    """Best first. Scores from different steps do not compare, so the longer lived go first."""
+    mean = statistics.fmean(entry.score for entry in entries)
+    return mean == math.inf, -min(entry.dropped_at for entry in entries), mean
 
 
 def _is_ranking(path: Path) -> bool:
@@ -138,15 +154,20 @@ def _varying(entries: list[Entry]) -> list[str]:
 
 
 def _over_seeds(entries: list[Entry], keys: list[str], objective: str) -> str:
-    scores = defaultdict(list)
+    settings = defaultdict(list)
     for entry in entries:
-        scores[tuple(entry.config.get(key) for key in keys)].append(entry.score)
+        settings[tuple(entry.config.get(key) for key in keys)].append(entry)
     rows = []
-    for setting, each in sorted(scores.items(), key=lambda item: statistics.fmean(item[1])):
-        sound = max(each) < math.inf
-        spread = statistics.stdev(each) if sound and len(each) > 1 else None
-        rows.append([*setting, len(each), statistics.fmean(each) if sound else None, spread])
-    return _table(rows, [*keys, "seeds", f"mean {objective}", "std"])
+    for setting, runs in sorted(settings.items(), key=lambda item: _order(item[1])):
+        each = [as_shown(objective, run.score) for run in runs]
+        mean = statistics.fmean(each) if all(map(math.isfinite, each)) else None
+        spread = statistics.stdev(each) if mean is not None and len(each) > 1 else None
+        step = min(run.dropped_at for run in runs)
+        rows.append([*setting, len(each), mean, spread, step if step < math.inf else None])
+    header = [*keys, "seeds", f"mean {metric_of(objective)}", "std", "dropped at"]
+    if not any(row[-1] for row in rows):
+        header, rows = header[:-1], [row[:-1] for row in rows]
+    return _table(rows, header)
 
 
 def _table(rows: list[list[Any]], header: list[str]) -> str:

@@ -13,13 +13,17 @@ MOST_PANELS, PANELS_IN_A_ROW = 16, 4
 
 
 def plot_ranking(
-    settings: Mapping[str, Sequence[Any]], scores: Sequence[float], name: str
+    settings: Mapping[str, Sequence[Any]],
+    scores: Sequence[float],
+    label: str,
+    dropped: Sequence[bool],
 ) -> "Figure":
-    """`scores` are in rising order. Runs with an infinite one are marked at the top edge."""
+    """The best run is the first. Runs with an infinite score are marked at the top edge."""
     from matplotlib.figure import Figure  # takes half a second, which a single run is spared
 
     keys, y = list(settings)[:MOST_PANELS], np.array(scores)
     sound = np.isfinite(y)
+    whole, cut = sound & ~np.array(dropped), sound & np.array(dropped)
     columns = min(len(keys), PANELS_IN_A_ROW)
     rows = math.ceil(len(keys) / columns)
     figure, first = Figure(figsize=(max(4 * columns, 5), 3.6 * rows), layout="constrained"), None
@@ -39,7 +43,9 @@ def plot_ranking(
             crowded = sum(map(len, labels)) > 30
             axes.set_xticks(range(len(kinds)), labels, rotation=90 * crowded, parse_math=False)
             axes.set_xlim(-0.5, len(kinds) - 0.5)
-        axes.plot(x[sound], y[sound], "o", alpha=0.6, label="a run")
+        axes.plot(x[whole], y[whole], "o", alpha=0.6, label="a run")
+        if cut.any():
+            axes.plot(x[cut], y[cut], "o", color="gray", fillstyle="none", label="dropped early")
         if sound.any():
             axes.plot(x[0], y[0], "*", markersize=15, label="the best")
         if not sound.all():
@@ -49,8 +55,8 @@ def plot_ranking(
         axes.grid(alpha=0.3)
 
     assert first
-    first.set_ylabel(f"{name} (lower is better)", parse_math=False)
-    if sound.any() and 0 < 20 * y[0] < y[sound].max():
+    first.set_ylabel(label, parse_math=False)
+    if sound.any() and 0 < 20 * y[sound].min() < y[sound].max():
         first.set_yscale("log")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=4, fontsize="small")
     return figure

@@ -14,7 +14,7 @@ from hotloop.loop.members import Group, Start, run_members
 from hotloop.loop.schedule import Schedule
 from hotloop.run import Recorder
 from hotloop.run.loggers import Console, Logger
-from hotloop.run.objective import objective_label, objective_of
+from hotloop.run.objective import as_shown, metric_of, objective_label, objective_of
 
 Method = Literal["auto", "vmap", "map"]
 
@@ -86,5 +86,6 @@ def _overview(objective: str | None, reports: Sequence[Any]) -> dict[str, float]
     scores = [objective_of(objective, report) for report in reports]
     row: dict[str, float] = {"members": len(scores)}
     if objective and None not in scores:
-        row[f"lowest {objective_label(objective)}"] = min(score or 0.0 for score in scores)
+        best = min(score or 0.0 for score in scores)
+        row[f"best {metric_of(objective_label(objective))}"] = as_shown(objective, best)
     return row

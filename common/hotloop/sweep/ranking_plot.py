@@ -58,5 +58,7 @@ def plot_ranking(
     first.set_ylabel(label, parse_math=False)
     if sound.any() and 0 < 20 * y[sound].min() < y[sound].max():
         first.set_yscale("log")
-    figure.legend(*first.get_legend_handles_labels(), loc="outside upper center", ncols=4, fontsize="small")
+    figure.legend(
+        *first.get_legend_handles_labels(), loc="outside upper center", ncols=4, fontsize="small"
+    )
     return figure

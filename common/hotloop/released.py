@@ -7,8 +7,8 @@ current one, and only here is a `Loop` taken over.
 import inspect
 import runpy
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -16,18 +16,22 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from unittest import mock
 
 import jax
+from jax.sharding import Mesh
 from omegaconf import OmegaConf
 
 from hotloop import sharding
 from hotloop.inputs import InputError
 from hotloop.launch.arguments import quoted
+from hotloop.launch.builds import Builds
 from hotloop.launch.command import run_command
 from hotloop.launch.composing import Configs
 from hotloop.launch.config import Config, Factory, RunConfig
 from hotloop.launch.ending import exit_unless_well, say_finished
 from hotloop.launch.job import Job, opened_job
 from hotloop.launch.members import Members
+from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.resumable import Rates, TrainingKeys, devices_for, is_sweep
+from hotloop.launch.turns import Turns
 from hotloop.launch.worker import Loader, Use
 from hotloop.loop import Chunk, Loop
 from hotloop.loop.members import Group, Start
@@ -35,6 +39,7 @@ from hotloop.loop.schedule import Schedule
 from hotloop.measure.workload import Workload
 from hotloop.run.loggers import Logger
 from hotloop.run.recorder import Recorder
+from hotloop.run.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +56,10 @@ __all__ = [
     "take_over",
 ]
 
+Chunks = Generator[tuple[Recorder, Chunk], None, None]
+
 _current_job: ContextVar[Job] = ContextVar("current_job")
+_current_thread: ContextVar["_MainThread | None"] = ContextVar("current_thread", default=None)
 _taken_over = ContextVar("taken_over", default=False)  # by a tool, which chooses the loop itself
 
 
@@ -79,6 +87,8 @@ def _run_job(schema: Any, file: Path, main: Callable[[Any], Any], values: dict[s
     with opened_job(schema, file, values, loader_for) as job:
         _current_job.set(job)
         try:
+            if is_sweep(job.cfg) and set(job.cfg.sweep.axes) - set(job.cfg.swept):
+                return _sweep_by_setting(job, main)
             return main(job.cfg)
         except _Finished as finished:
             return finished.objective
@@ -124,19 +134,22 @@ class Runs:
     """Iterating gives those that are still to be finished: usually one, or a sweep's members."""
 
     def __init__(self, cfg: TrainingConfig, *, data_parallel: bool = True) -> None:
-        job, devices = _current_job.get(), devices_for(cfg, data_parallel)
-        self._cfg, self._members = cfg, Members(job, devices) if is_sweep(cfg) else None
-        self.mesh = None if self._members else sharding.mesh_of(devices)
-        if self._members:
-            configs, unfinished = self._members.configs, self._members.unfinished
+        self._job = job = _current_job.get()
+        self._cfg, self._thread, self._members = cfg, _current_thread.get(), None
+        self.mesh: Mesh | None = None
+        if self._thread:
+            self._open = self._thread.runs
+        elif is_sweep(cfg):
+            self._members = _members_of(job)
+            self._open = _adapters(self._members)
         else:
-            configs = {job.recorder(job.cfg.logger(), devices, cfg.checkpoint): job.cfg}
-            unfinished = [run for run in configs if not run.finished_earlier()]
-        self._first = next(iter(configs))
-        self._open = {run: TrainingRun(run, configs[run]) for run in unfinished}
-        if not unfinished:
-            say_finished(job.folder, self._first)
-            raise _Finished(self.objective())
+            devices = devices_for(cfg, data_parallel)
+            self._run = job.recorder(job.cfg.logger(), devices, cfg.checkpoint)
+            self._open = {self._run: TrainingRun(self._run, job.cfg)}
+            self.mesh = sharding.mesh_of(devices)
+            if self._run.finished_earlier():
+                say_finished(job.folder, self._run)
+                raise _Finished(self.objective())
 
     def __iter__(self) -> Iterator[TrainingRun]:
         return iter(self._open.values())
@@ -145,28 +158,110 @@ class Runs:
         self, loop: Loop, start_of: Callable[[TrainingRun], Start], source: Any = None
     ) -> Iterator[tuple[TrainingRun, Chunk]]:
         """`loop.run` for each run, from `start_of(run)` or from its checkpoint."""
-        starts = [start_of(run) for run in self]
-        if self._members:
-            for run, chunk in self._members.chunks(loop, starts, source):
-                yield self._open[run], chunk
+        scope = partial(jax.enable_x64, jax.config.values["jax_enable_x64"])  # of this thread
+
+        def start(cfg: Any) -> Start:
+            own = (run for run in self if run.cfg is cfg)
+            with scope():  # a sweep also tries settings that have no run
+                return start_of(next(own, None) or TrainingRun(self._any_recorder, cfg))
+
+        task = Task(loop, start, lambda run: None, source=source, scope=scope)
+        if self._thread:
+            chunks = self._thread.chunks(task)
+        elif self._members:
+            configs = self._members.configs
+            chunks = self._members.chunks(Builds(lambda cfg: task, configs, configs.declared))
         else:
-            cfg, run, (state, data, key) = self._cfg, self._first, starts[0]
-            state, step = run.restore(state, data if source is None else source)
-            with run.watching(loop):
-                for chunk in loop.run(
-                    state, data, key, steps=cfg.steps, every=cfg.every, start=step
-                ):
-                    yield self._open[run], chunk
-                    run.save_if_due()
+            chunks = self._alone(task)
+        with closing(chunks):
+            for run, chunk in chunks:
+                yield self._open[run], chunk
         self._open = {run: adapter for run, adapter in self._open.items() if run.has_ended}
 
     def objective(self) -> float | None:
         """Of the run, or of a sweep's best member. Call it last: it also ranks a sweep."""
+        if self._thread:
+            return None
         if self._members:
             return self._members.conclude()
-        if self._first.failure:
-            exit_unless_well(self._first)
-        return self._first.score
+        if self._run.failure:
+            exit_unless_well(self._run)
+        return self._run.score
+
+    @property
+    def _any_recorder(self) -> Recorder:
+        return self._thread.stand_in if self._thread else next(iter(self._open))
+
+    def _alone(self, task: Task) -> Chunks:
+        cfg, run, loop = self._cfg, self._run, task.loop
+        state, data, key = start = task.start(self._job.cfg)
+        schedule = Schedule(cfg.steps, cfg.every, 0)
+        require_objective(self._job, lambda: scalars_of(task, start, schedule))
+        state, step = run.restore(state, data if task.source is None else task.source)
+        with run.watching(loop):
+            for chunk in loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
+                yield run, chunk
+                run.save_if_due()
+
+
+def _members_of(job: Job) -> Members:
+    members = Members(job, devices_for(job.cfg))
+    if not members.unfinished:
+        say_finished(job.folder, next(iter(members.settings)))
+        raise _Finished(members.conclude())
+    return members
+
+
+def _adapters(members: Members) -> dict[Recorder, TrainingRun]:
+    return {r: TrainingRun(r, members.configs.of(members.settings[r])) for r in members.unfinished}
+
+
+def _sweep_by_setting(job: Job, main: Callable[[Any], Any]) -> float | None:
+    """Only `main` makes a loop and finishes its runs, so each setting gets a `main` of its own."""
+    members, threads = _members_of(job), list[_MainThread]()
+    configs, adapters = members.configs, _adapters(members)
+
+    def build(cfg: Any) -> Task:
+        own = {r: a for r, a in adapters.items() if builds.config_for(members.settings[r]) is cfg}
+        threads.append(thread := _MainThread(job, partial(main, cfg), own, members.unfinished[0]))
+        if not isinstance(task := thread.turns.give(None), Task):
+            raise InputError("a sweep needs a recipe that calls Runs.chunks: use --multirun")
+        return task
+
+    builds = Builds(build, configs, configs.declared)
+    try:
+        with closing(members.chunks(builds)) as chunks:
+            for run, chunk in chunks:
+                next(thread for thread in threads if run in thread.runs).turns.give((run, chunk))
+        for thread in threads:
+            if thread.runs:
+                thread.turns.give(None)  # it goes on to its end
+    finally:
+        for thread in threads:
+            thread.turns.close()
+    return members.conclude()
+
+
+class _MainThread:
+    """A `main`, which waits in `Runs.chunks` for each chunk of its own `runs`."""
+
+    def __init__(
+        self,
+        job: Job,
+        main: Callable[[], Any],
+        runs: dict[Recorder, TrainingRun],
+        stand_in: Recorder,
+    ) -> None:
+        def work() -> None:
+            _current_job.set(job)
+            _current_thread.set(self)
+            main()
+
+        self.runs, self.stand_in, self.turns = runs, stand_in, Turns(work)
+
+    def chunks(self, task: Task) -> Chunks:
+        while given := self.turns.wait(task):
+            yield given
 
 
 def take_over(file: Path, arguments: Sequence[str], folder: Path, use: Use) -> NoReturn:
@@ -198,7 +293,7 @@ def take_over(file: Path, arguments: Sequence[str], folder: Path, use: Use) -> N
 
     patches = ExitStack()
     patches.enter_context(mock.patch.multiple(Loop, run=intercept, solve=intercept))
-    patches.enter_context(mock.patch("hotloop.sweep.training.run_members", intercept_sweep))
+    patches.enter_context(mock.patch("hotloop.sweep.training.Stack", intercept_sweep))
     _taken_over.set(True)
     sys.argv = [str(file), *arguments, f"hydra.run.dir={quoted(str(folder))}"]
     sys.path.insert(0, str(file.parent))  # as `python RECIPE` would

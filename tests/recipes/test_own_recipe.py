@@ -37,7 +37,7 @@ def test_a_sweep_varies_the_recipes_own_key(command, recipe):
     swept = command(*arguments, recipe=recipe)
     small, large = (read_result(swept / member)["objective"]["value"] for member in "01")
     assert small > 0.5 > large
-    for wrong, message in (("step_size=[-1]", "greater than 0"), ("chains=[2]", "not a setting")):
+    for wrong, message in (("step_size=[-1]", "greater than 0"), ("chain=[2]", "not a setting")):
         with pytest.raises(SystemExit, match=message):
             command(f"sweep.{wrong}", recipe=recipe)
     recipe.write_text(recipe.read_text().replace("jnp.float32(cfg.step_size)", "jnp.float32(1)"))

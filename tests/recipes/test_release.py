@@ -96,6 +96,6 @@ def test_a_sweep_of_rates_that_the_state_lacks_is_refused(command, folder):
         command(*arguments, recipe=recipe)
 
 
-def test_a_misspelt_objective_is_named(command, folder, capsys):
-    command("steps=10", "objective=eror", recipe=folder / "resumable.py")
-    assert "eror is none of this run's step, acceptance, draws, error" in capsys.readouterr().err
+def test_a_misspelt_objective_is_refused(command, folder):
+    with pytest.raises(SystemExit, match="It has: acceptance, draws, error"):
+        command("steps=10", "objective=eror", recipe=folder / "resumable.py")

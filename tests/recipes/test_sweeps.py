@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from hotloop.run.checkpoints import Checkpoints
+from hotloop.vision import saved
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
 from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file, slow
 
@@ -35,12 +36,14 @@ def config_of(folder):
 
 @pytest.mark.parametrize("method", ["vmap", "map"])
 def test_members_agree_with_their_solo_runs_and_one_may_diverge(command, compilations, method):
-    work = *SHORT, "optimizer=sgd", "model.dropout=0.2"
+    work = *SHORT, "optimizer=sgd"
     lists = "sweep.lr=[0.1,1e30,0.01]", "sweep.weight_decay=[0,0,0.1]", "sweep.seeds=[3,4,5]"
-    folder = command(*work, *lists, "sweep.grid=false", f"sweep.method={method}")
+    more = "sweep.model.dropout=[0,0.1,0.2]", "sweep.optimizer.momentum=[0.9,0.8,0.7]"
+    folder = command(*work, *lists, *more, "sweep.grid=false", f"sweep.method={method}")
     assert compilations.count("jit(chunk)") == 1
 
-    for member, solo in {"0": "lr=0.1 seed=3", "2": "lr=0.01 seed=5 weight_decay=0.1"}.items():
+    last = "lr=0.01 seed=5 weight_decay=0.1 model.dropout=0.2 optimizer.momentum=0.7"
+    for member, solo in {"0": "lr=0.1 seed=3", "2": last}.items():
         alone = command(*work, *solo.split())
         assert config_of(folder / member) == config_of(alone)
         assert_close(read_metrics(folder / member), read_metrics(alone), 1e-4)
@@ -78,6 +81,25 @@ def test_the_other_recipes_sweep_too(command, name, work):
     assert_close(*objectives, 1e-4)
 
 
+@pytest.mark.slow
+def test_the_resnets_own_numbers_share_a_program_too(command, compilations):
+    work = "steps=4", "every=2", "model=resnet8", "model.width=2", "batch_size=8"
+    lists = "sweep.label_smoothing=[0,0.2]", "sweep.augment.cutout=[2,3]", "sweep.grid=false"
+    folder = command(*work, *lists, recipe=recipe_file("resnet"))
+    assert compilations.count("jit(chunk)") == 1
+    alone = command(*work, "label_smoothing=0.2", "augment.cutout=3", recipe=recipe_file("resnet"))
+    assert_close(final_state(folder / "1"), final_state(alone), 1e-4)
+
+
+@pytest.mark.slow
+def test_each_shape_gets_a_program_and_its_own_saved_model(command, compilations):
+    folder = command(*SHORT, "sweep.model.widths=[[4],[4,4]]", "sweep.batch_size=[8,16]")
+    assert (compilations.count("jit(chunk)"), len(ranked(folder))) == (4, 4)
+    alone = command(*SHORT, "model.widths=[4,4]", "batch_size=16")
+    assert_close(final_state(folder / "3"), final_state(alone), 1e-4)
+    assert saved.load(folder / "3").model == saved.load(alone).model
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -85,7 +107,16 @@ def test_the_other_recipes_sweep_too(command, name, work):
         ("sweep.seeds=1000000000", "at most 256"),
         ("sweep.seeds=200 sweep.lr=[1,2]", "400 members; the limit is 256"),
         ("sweep.seeds=3 sweep.lr=[1,2] sweep.grid=false", "need the same length"),
-        ("sweep.lr=[0.1,-1]", "sweep.lr.1=-1"),
+        ("sweep.lr=[0.1,-1]", "sweep.lr=-1: should be greater than 0"),
+        ("sweep.model.dropot=[0.1]", "sweep.model.dropot is not a setting .did you mean dropout"),
+        ("sweep.model.dropout=0.1", "should be a list"),
+        ("sweep.lr.rate=[1]", "lr has no keys"),
+        ("sweep.model=[mlp,cnn]", "members share model: vary it with --multirun"),
+        ("sweep.lr=uniform(1,2)", "needs sweep.random=N"),
+        ("sweep.lr=log_uniform(0,2) sweep.random=2", "needs 0 < low < high"),
+        ("sweep.lr=[1,2] sweep.halfing=2", "did you mean halving"),
+        ("sweep.lr=[1,2] sweep.halving=2 every=5000", "lower every"),
+        ("sweep.lr=[1,2] sweep.halving=2 data.valid=0", "needs an objective that each chunk has"),
         ("sweep.lr=[]", "at least 1"),
         ("sweep.lr=[1e30] optimizer=sgd steps=5", "every member failed"),
     ],
@@ -131,6 +162,7 @@ main()
     [
         ("image_classif", "steps=20", lambda result: result["valid_loss"]),
         ("image_classif", "steps=20 objective=valid_accuracy", lambda r: 1 - r["valid_accuracy"]),
+        slow("image_classif", "steps=20 objective=-valid_accuracy", lambda r: -r["valid_accuracy"]),
         slow("resnet", "steps=2 model=resnet8 model.width=2", lambda result: result["valid_loss"]),
         ("flow", "steps=10 ensemble=1 layers=1", lambda result: result["valid_nll"]),
         ("mbar", "convergence=0", lambda result: result["iterations"]),
@@ -141,6 +173,14 @@ def test_optuna_minimizes_the_validation_objective(multirun, name, work, objecti
     folder = multirun(*search, *work.split(), recipe=recipe_file(name))
     best = yaml.safe_load((folder / "optimization_results.yaml").read_text())["best_value"]
     assert best == pytest.approx(min(objective(read_result(folder / n)["result"]) for n in "01"))
+
+
+@pytest.mark.slow
+def test_optuna_told_to_maximize_gets_the_true_value(multirun):
+    search = "search=image_classif", "hydra.sweeper.n_trials=2", "hydra.sweeper.direction=maximize"
+    folder = multirun(*search, "steps=20", "objective=-valid_accuracy")
+    best = yaml.safe_load((folder / "optimization_results.yaml").read_text())["best_value"]
+    assert best == max(read_result(folder / n)["result"]["valid_accuracy"] for n in "01")
 
 
 @pytest.mark.parametrize(
@@ -183,15 +223,15 @@ def test_a_requeued_job_resumes_by_itself(tmp_path):
             wait_for(lambda: rows() > 1, process)
             signal_the_job(signal.SIGUSR2)
             wait_for(lambda: any("Requeued" in f.read_text() for f in tmp_path.rglob("*.out")))
-            saved = Checkpoints(folder).steps()[0]
-            wait_for(lambda: rows() > saved / 1000 + 1, process)
+            stored = Checkpoints(folder).steps()[0]
+            wait_for(lambda: rows() > stored / 1000 + 1, process)
             signal_the_job(signal.SIGTERM)
             wait_for((folder / "result.json").exists)
             process.communicate(timeout=PATIENCE_S)
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    assert any(f"from step {saved}" in file.read_text() for file in tmp_path.rglob("*.err"))
+    assert any(f"from step {stored}" in file.read_text() for file in tmp_path.rglob("*.err"))
     assert steps() == list(range(1000, read_result(folder)["steps"] + 1, 1000))
 
 

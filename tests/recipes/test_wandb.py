@@ -19,6 +19,7 @@ from support import (
     KEY,
     POINTS,
     ROOT,
+    assert_same_run,
     four_points,
     noisy_descent,
     read_metrics,
@@ -219,3 +220,13 @@ def test_notes_join_their_chunks_row(server, tmp_path):
     assert list(logged.column("loss")) == list(logged.column("picture")) == [1, 2]
     assert logged.column("sample")[2]["_type"] == "html-file"
     assert "&lt;b&gt;" in next(tmp_path.glob("wandb/*/files/media/html/*")).read_text()
+
+
+def test_a_logged_config_can_be_passed_back_as_arguments(command, monkeypatch):
+    work = "logger=wandb", "logger.mode=offline", "utilization=false", "steps=2", "optimizer=sgd"
+    folder = command(*work, "lr=1e-5")
+    logged = [f"{key}={x}" for key, x in offline_run(folder).config.items() if key != "_wandb"]
+    assert_same_run(command(*logged), folder)
+    monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")
+    command("resume=auto", *logged, "steps=3", folder=folder)
+    assert [row["step"] for row in read_metrics(folder)] == [2, 3]

@@ -4,7 +4,7 @@ import ast
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from hydra.errors import OverrideParseException
 
 from hotloop.files import shipped
 from hotloop.inputs import InputError
+from hotloop.sweep.search import RANGE
 
 _PLUGINS = {"search": ("optuna", "sweeper"), "launcher": ("submitit", "launcher")}
 _MULTIRUN = "-m", "--multirun"
@@ -23,14 +24,19 @@ _MULTIRUN = "-m", "--multirun"
 _READS_OVERRIDES = re.compile("override_dirname|sweeper|searchpath")
 
 
-def from_agent(arguments: list[str]) -> list[str]:
-    if not os.environ.get("WANDB_SWEEP_ID"):
+def from_agent(arguments: list[str], keys: Collection[str] = ()) -> list[str]:
+    """A sweep's parameters, or the whole config that a run logged, as when it is requeued."""
+    if {"recipe", "logger._target_"} <= set(map(key_of, arguments)):
+        # These say how that run was launched, which is for this command line to say.
+        spare = {"recipe", *_PLUGINS}.difference(keys)
+        arguments = [a for a in arguments if key_of(a) not in spare and a != "resume=None"]
+    elif not os.environ.get("WANDB_SWEEP_ID"):
         return arguments
     return [each for argument in arguments for each in from_wandb_agent(argument)]
 
 
 def normalized(arguments: list[str]) -> list[str]:
-    arguments = list(map(quoted_if_needed, arguments))
+    arguments = [quoted_if_needed(_as_sweep_key(argument)) for argument in arguments]
     given = dict(argument.partition("=")[::2] for argument in arguments)
     for group, (extra, role) in _PLUGINS.items():
         ours = (shipped("conf") / group / f"{given.get(group)}.yaml").is_file()
@@ -43,6 +49,14 @@ def normalized(arguments: list[str]) -> list[str]:
         rest = (argument for argument in arguments if argument not in flags)
         return flags + [f"++{each}" if each.startswith(swept) else each for each in rest]
     return arguments
+
+
+def _as_sweep_key(argument: str) -> str:
+    """Any key may be swept, so no YAML file has them all. To Hydra, a range would be a function."""
+    key, equals, value = argument.partition("=")
+    if not (equals and key.lstrip("+").startswith("sweep.")):
+        return argument
+    return f"++{key.lstrip('+')}={quoted(value) if RANGE.fullmatch(value) else value}"
 
 
 def accepting_any_key(arguments: list[str], folder: Path, config_name: str) -> list[str]:
@@ -62,6 +76,8 @@ def accepting_any_key(arguments: list[str], folder: Path, config_name: str) -> l
         key, equals, value = argument.partition("=")
         if key in groups and re.fullmatch(r"[\w-]+", value) and value not in (*groups[key], "null"):
             raise InputError(f"Could not find '{key}/{value}'. There are: {', '.join(groups[key])}")
+        if key in groups and value == "null":  # Hydra takes that for no choice only in YAML
+            argument = f"~{key}"
         is_key = equals and re.fullmatch(r"(?!hydra\.)[\w.]+", key) and key not in groups
         accepted.append(f"++{argument}" if is_key else argument)
     return accepted

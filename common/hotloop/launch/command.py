@@ -68,7 +68,8 @@ def for_hydra(arguments: list[str], schema: type[RunConfig], configs: Configs) -
         groups = (each for each in arguments if any((r / key_of(each)).is_dir() for r in roots))
         return configs.compose([each.partition(",")[0] for each in groups])
 
-    arguments = normalized(as_typed(from_agent(arguments), schema, with_groups_chosen))
+    arguments = from_agent(arguments, schema.model_fields)
+    arguments = normalized(as_typed(arguments, schema, with_groups_chosen))
     return accepting_any_key(arguments, configs.folder, configs.name)
 
 

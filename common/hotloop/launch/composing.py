@@ -12,6 +12,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from hotloop.files import shipped
 from hotloop.inputs import InputError
+from hotloop.launch.sweep_keys import links_to
 
 
 class Configs(NamedTuple):
@@ -49,4 +50,9 @@ def resolved(composed: DictConfig) -> dict[str, Any]:
         raise InputError(f"{error.full_key} needs a value: add {error.full_key}=...") from error
     except OmegaConfBaseException as error:
         raise InputError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+    assert isinstance(values, dict)
+    if isinstance(sweep := values.get("sweep"), dict):
+        unresolved: Any = OmegaConf.to_container(composed)
+        if links := links_to(sweep, unresolved):
+            sweep["links"] = links
     return cast(dict[str, Any], values)

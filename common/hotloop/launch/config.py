@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Iterable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -53,15 +53,20 @@ def _bind(group: Any, info: ValidationInfo) -> Callable[..., Any]:
         target = imported(values.pop("_target_"))
     except (ImportError, ValueError) as error:
         raise ValueError(f"cannot import its _target_, {group['_target_']}") from error
-    fields: dict[str, Any] = {
-        name: (hint, ...) for name, hint in annotations_of(target) if name in values
-    }
-    arguments = create_model("Arguments", __base__=Section, **fields).model_validate(values)
+    arguments = _arguments_of(target, tuple(values)).model_validate(values)
     bound, sweep = Bound(target, **dict(arguments)), info.data.get("sweep")
     used = {k: getattr(sweep, k, None) or [x] for k, x in info.data.items() if isinstance(x, float)}
     bound.zeros = [key for key, numbers in used.items() if not any(numbers)]
     bound.target = group["_target_"]
     return bound
+
+
+@lru_cache  # as each member of a sweep is checked
+def _arguments_of(target: Callable[..., Any], names: tuple[str, ...]) -> type[Section]:
+    fields: dict[str, Any] = {
+        name: (hint, ...) for name, hint in annotations_of(target) if name in names
+    }
+    return create_model("Arguments", __base__=Section, **fields)
 
 
 T = TypeVar("T")
@@ -137,5 +142,5 @@ def _describe(problem: Mapping[str, Any], values: Mapping[str, Any], top: Iterab
             hint = f" of this {groups[-1]}; --help lists the choices for {groups[-1]}="
         return f"{key} is not a setting{hint}"
     if isinstance(problem["input"], dict):
-        return f"{key}: {reason}"
+        return reason if reason.startswith(f"{key}.") else f"{key}: {reason}"
     return f"{key}={problem['input']}: {reason}"

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Job(NamedTuple):
-    recipe: str
+    file: Path  # the recipe's
     folder: Path
     values: dict[str, Any]
     cfg: Any  # those values, checked
@@ -47,7 +47,7 @@ class Job(NamedTuple):
         may_change = may_change_in(type(cfg))
         not_of_the_work = may_change._replace(data_keys=("search", "launcher"))
         labels = Labels(
-            self.recipe,
+            self.file.stem,
             [each for each in self.overrides if not not_of_the_work.allows(key_of(each))],
             self.choices,
             self.member,
@@ -110,9 +110,7 @@ def opened_job(
             cfg = parse_config(schema, values)
         choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}
         try:
-            yield Job(
-                recipe.stem, folder, values, cfg, overrides, choices, cleanup, resumed, cautions
-            )
+            yield Job(recipe, folder, values, cfg, overrides, choices, cleanup, resumed, cautions)
         except KeyboardInterrupt:
             cleanup.pop_all()  # wait for no upload
             raise

@@ -1,24 +1,27 @@
-"""A job with `sweep.*` keys: a run for each member, all trained in one program."""
+"""A job with `sweep.*` keys: a run for each member, all trained together."""
 
 import logging
+import math
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
-import jax
-import numpy as np
-
 from hotloop.inputs import InputError
+from hotloop.launch.builds import Builds, MemberConfigs
 from hotloop.launch.job import Job
-from hotloop.launch.resumable import ResumableConfig
-from hotloop.loop import Chunk, Loop
-from hotloop.loop.keys import to_numpy
-from hotloop.loop.streams import is_streamed
-from hotloop.run import Recorder, RunFailed, Start
-from hotloop.run.folder import CONFIG_FILE, holds_a_run, save_config
+from hotloop.launch.objectives import require_objective, scalars_of
+from hotloop.launch.sweep_keys import Sweep
+from hotloop.loop import Chunk
+from hotloop.run import Recorder, RunFailed
+from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, holds_a_run, save_config
+from hotloop.run.objective import metric_of
+from hotloop.run.results import read_result
 from hotloop.run.watching import watching_all
+from hotloop.sweep.halving import Cut, Standing, cuts_for
 from hotloop.sweep.ranking import rank
+from hotloop.sweep.search import Setting
 from hotloop.sweep.training import Member, train_together
 
 log = logging.getLogger(__name__)
@@ -30,68 +33,97 @@ class Members:
     def __init__(self, job: Job, devices: Sequence[Any]) -> None:
         if os.environ.get("WANDB_SWEEP_ID"):
             raise InputError("a W&B agent expects one run, so its sweep cannot set sweep.* keys")
-        self._job = job
-        self.configs = {
-            each.recorder(each.cfg.logger(), devices, each.cfg.checkpoint): each.cfg
-            for each in _member_jobs(job)
-        }
-        self.unfinished = [run for run in self.configs if not run.finished_earlier()]
+        self._job, self.configs = job, MemberConfigs(job.cfg, job.values)
+        self._cuts = self._planned_cuts()
+        self.settings: dict[Recorder, Setting] = {}
+        for number, setting in enumerate(self.configs.settings):
+            own = self._job_of(number, setting)
+            self.settings[own.recorder(own.cfg.logger(), devices, own.cfg.checkpoint)] = setting
+        self._dropped = set(filter(_was_dropped, self.settings))
+        self.unfinished = [
+            run for run in self.settings if not (run in self._dropped or run.finished_earlier())
+        ]
 
-    def chunks(
-        self, loop: Loop, starts: Sequence[Start], source: Any
-    ) -> Iterator[tuple[Recorder, Chunk]]:
-        """Of the unfinished members, from `starts` or their checkpoints."""
+    def chunks(self, builds: Builds) -> Generator[tuple[Recorder, Chunk], None, None]:
+        """Of the unfinished members, from their starts or their checkpoints."""
         job, runs, members = self._job, self.unfinished, []
-        require_sweepable([self.configs[run] for run in runs], starts)
-        for run, start in zip(runs, starts, strict=True):
-            state, step = run.restore(start.state, start.data if source is None else source)
-            members.append(Member(run, start._replace(state=state), step))
+        built = [builds.of(self.settings[run]) for run in runs]
+        self._check_objective(scalars_of(*built[0]))
+        if not job.resumed:
+            builds.require_effects()
+        for run, (task, start, schedule) in zip(runs, built, strict=True):
+            with task.scope():
+                source = start.data if task.source is None else task.source
+                state, step = run.restore(start.state, source)
+            start, schedule = start._replace(state=state), replace(schedule, start=step)
+            members.append(Member(run, self._rival(self.settings[run]), task.loop, start, schedule))
+        finished = [self._standing(run) for run in self.settings if run not in runs]
+        first, method = built[0].task, job.cfg.sweep.method
         try:
-            with watching_all(runs, loop, job.folder):
+            with first.scope(), watching_all(runs, first.loop, job.folder):
                 save_config(job.folder, job.values)
-                yield from train_together(loop, members, job.cfg.every, job.cfg.sweep.method)
+                yield from train_together(first.loop, members, method, self._cuts, finished)
         finally:
             if not (job.resumed or holds_a_run(job.folder)):  # leave it free for another try
                 (job.folder / CONFIG_FILE).unlink(missing_ok=True)
 
     def conclude(self) -> float | None:
         """Rank them, and give the best one's objective. Exits if the sweep did not end well."""
-        runs = list(self.configs)
+        runs = list(self.settings)
         print(rank(self._job.folder), flush=True)
         log.info("Results are in %s", self._job.folder)
         if received := [number for run in runs for number in run.signals]:
             sys.exit(128 + received[0])
         if all(run.failure for run in runs):
             raise RunFailed(f"error: every member failed: {runs[0].failure}")
-        return min((run.score for run in runs if run.score is not None), default=None)
+        scores = (run.score for run in runs if not (self._cuts and _was_dropped(run)))
+        return min((score for score in scores if score is not None), default=None)
 
+    def _job_of(self, number: int, setting: Setting) -> Job:
+        job = self._job
+        alone = Sweep().model_dump(exclude={"links"}) | dict.fromkeys(job.cfg.swept)
+        overrides = [each for each in job.overrides if not each.startswith("sweep")]
+        return job._replace(
+            folder=job.folder / str(number),
+            values=self.configs.values_of(setting) | {"sweep": alone},
+            cfg=self.configs.of(setting),
+            overrides=overrides + [f"{key}={value}" for key, value in setting.items()],
+            member=True,
+        )
 
-def require_sweepable(configs: Sequence[ResumableConfig], starts: Sequence[Start]) -> None:
-    """Members share their step, so all that tells them apart has to be in their `Start`."""
+    def _rival(self, setting: Setting) -> Hashable:
+        """Halving judges a setting's seeds together, unless there are only seeds."""
+        return repr({key: value for key, value in setting.items() if key != "seed"} or setting)
 
-    def same(a: Any, b: Any) -> bool:
-        return a is b or np.array_equal(to_numpy(a), to_numpy(b))
+    def _standing(self, run: Recorder) -> Standing:
+        score = math.inf if run.score is None else run.score
+        return Standing(self._rival(self.settings[run]), read_result(run.folder).steps, score)
 
-    if any(is_streamed(start.data) for start in starts):
-        raise InputError("a sweep in one program cannot stream its data: use --multirun")
-    for cfg, start in zip(configs[1:], starts[1:], strict=True):
-        varied = [key for key in cfg.swept if getattr(cfg, key) != getattr(configs[0], key)]
-        pairs = zip(jax.tree.leaves(start), jax.tree.leaves(starts[0]), strict=False)
-        if varied and all(same(*pair) for pair in pairs):
+    def _planned_cuts(self) -> list[Cut]:
+        sweep, settings = self.configs.sweep, self.configs.settings
+        if not sweep.halving:
+            return []
+        (steps, every), *others = {(c.steps, c.every) for c in map(self.configs.of, settings)}
+        if others:
+            raise InputError("sweep.halving needs the same steps and every for all members")
+        if (count := len(set(map(self._rival, settings)))) < 2:
+            raise InputError("sweep.halving needs at least two settings to choose from")
+        if not (cuts := cuts_for(count, sweep.halving, steps, every, sweep.first_cut)):
             raise InputError(
-                f"this sweep's {varied[0]} changes nothing: put each member's value in the state "
-                "that it starts from, and let the step read it there"
+                "sweep.halving drops members between chunks, in the first two thirds of the "
+                f"{steps:,} steps: lower {'sweep.first_cut or ' if sweep.first_cut else ''}every"
+            )
+        return cuts
+
+    def _check_objective(self, scalars: Sequence[str]) -> None:
+        objective = self._job.cfg.objective
+        require_objective(self._job, lambda: scalars)
+        if self._cuts and metric_of(objective or "") not in scalars:
+            raise InputError(
+                f"sweep.halving needs an objective that each chunk has, and not {objective}: "
+                f"there are {', '.join(scalars) or 'none'}"
             )
 
 
-def _member_jobs(job: Job) -> Iterator[Job]:
-    alone = type(job.cfg.sweep)().model_dump()
-    overrides = [each for each in job.overrides if not each.startswith("sweep")]
-    for number, keys in enumerate(job.cfg.sweep.members):
-        yield job._replace(
-            folder=job.folder / str(number),
-            values=job.values | keys | {"sweep": alone},
-            cfg=job.cfg.model_copy(update=keys),
-            overrides=overrides + [f"{key}={value}" for key, value in keys.items()],
-            member=True,
-        )
+def _was_dropped(run: Recorder) -> bool:
+    return (run.folder / RESULT_FILE).exists() and read_result(run.folder).stopped == "dropped"

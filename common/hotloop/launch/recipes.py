@@ -20,19 +20,20 @@ from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.launch import device
 from hotloop.launch.auto.choice import without_auto
+from hotloop.launch.builds import Builds, MemberConfigs
 from hotloop.launch.command import for_hydra, run_command
 from hotloop.launch.completion import completed
 from hotloop.launch.composing import Configs, resolved, share_configs
 from hotloop.launch.config import Config, RunConfig, parse_config
 from hotloop.launch.ending import exit_unless_well, say_finished
 from hotloop.launch.job import Job, opened_job, without_resumable_keys
-from hotloop.launch.members import Members, require_sweepable
+from hotloop.launch.members import Members
+from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.resumable import ResumableConfig, devices_for, is_sweep
 from hotloop.launch.worker import Use
-from hotloop.loop.members import Group
+from hotloop.loop.schedule import Schedule
 from hotloop.measure.workload import Workload
 from hotloop.run import Recorder, RunFailed, Task
-from hotloop.sweep.training import shapes_of, uses_vmap
 
 _LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs
 
@@ -73,12 +74,15 @@ class Recipe:
 
     def configure(self, *overrides: str) -> Any:
         """The checked config for these overrides."""
+        return parse_config(self.schema, self.values(*overrides))
+
+    def values(self, *overrides: str) -> dict[str, Any]:
         composed = self.compose(*overrides)
         HydraConfig.instance().set_config(composed)  # for a value such as ${hydra:runtime.cwd}
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
         values = completed(self.schema, resolved(own), overrides)
         values = without_resumable_keys(self.schema, values, overrides)
-        return parse_config(self.schema, without_auto(values, None)[0])
+        return without_auto(values, None)[0]
 
     def _run_job(self, values: dict[str, Any]) -> float | None:
         file = self.configs.recipe
@@ -93,7 +97,9 @@ class Recipe:
             say_finished(job.folder, run)
         else:
             try:
-                self.main(cfg, task := self.build(cfg), run)
+                task, schedule = self.build(cfg), Schedule(cfg.steps, cfg.every, 0)
+                require_objective(job, lambda: scalars_of(task, task.start(cfg), schedule))
+                self.main(cfg, task, run)
                 if not run.finished and run.has_ended:
                     task.finish(run)
             except RunFailed:
@@ -108,19 +114,17 @@ class Recipe:
         return run.score
 
     def _run_sweep(self, job: Job) -> float | None:
-        """The members share one loop, so this takes the place of `main`."""
+        """The members share one program, so this takes the place of `main`."""
         members = Members(job, devices_for(job.cfg))
         if not members.unfinished:
-            say_finished(job.folder, next(iter(members.configs)))
+            say_finished(job.folder, next(iter(members.settings)))
             return members.conclude()
-        task = self.build(job.cfg)
-        starts = [task.start(members.configs[run]) for run in members.unfinished]
-        with task.scope():
-            for run, chunk in members.chunks(task.loop, starts, task.source):
-                run.log(chunk)
+        builds = Builds(self.build, members.configs)
+        for run, chunk in members.chunks(builds):
+            run.log(chunk)
         for run in members.unfinished:
             if run.has_ended:
-                task.finish(run)
+                builds.of(members.settings[run]).task.finish(run)
         return members.conclude()
 
 
@@ -141,25 +145,17 @@ def load_work(
     """A worker's `Loader`, for overrides or for a config's values. It needs no folder."""
     loaded = load_recipe(file)
     gc.freeze()  # as in a run
-    cfg: Any
-    if isinstance(settings, dict):
-        cfg = parse_config(loaded.schema, settings)
-    else:
-        cfg = loaded.configure(*settings)
+    values = settings if isinstance(settings, dict) else loaded.values(*settings)
+    cfg: Any = parse_config(loaded.schema, values)
     if isinstance(cfg, ResumableConfig) and cfg.cluster:
         raise InputError("cluster= starts several processes: give the settings of one machine")
     device.set_up(cfg.compilation_cache)
-    task = loaded.build(cfg)
-    start, group = task.start(cfg), None
     if is_sweep(cfg):
-        configs = [cfg.model_copy(update=keys) for keys in cfg.sweep.members]
-        starts = [task.start(each) for each in configs]
-        require_sweepable(configs, starts)
-        start = starts[0]
-        alike = [each for each in starts if shapes_of(each) == shapes_of(start)]
-        group = Group(alike, uses_vmap(cfg.sweep.method), devices_for(cfg))
+        task, group = Builds(loaded.build, MemberConfigs(cfg, values)).first_group(devices_for(cfg))
+        start = group.starts[0]
     else:
-        mesh = sharding.mesh_of(devices_for(cfg))
+        task, group = loaded.build(cfg), None
+        start, mesh = task.start(cfg), sharding.mesh_of(devices_for(cfg))
         start = start._replace(state=sharding.replicated(start.state, mesh))
     with task.scope():
         use(Workload.of(task.loop, start, cfg.steps, cfg.every, group))

@@ -1,26 +1,18 @@
 """The keys of a recipe that has checkpoints and sweeps: conf/resumable.yaml and training.yaml."""
 
 import inspect
-import itertools
-import math
-from functools import cache
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from jax.sharding import Mesh
-from pydantic import Field, create_model, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from hotloop.inputs import Count, NonNegative, Positive
 from hotloop.launch.cluster import Cluster
-from hotloop.launch.config import RunConfig, Section, Seed
+from hotloop.launch.config import RunConfig, Section
 from hotloop.launch.device import choose_devices
+from hotloop.launch.sweep_keys import Sweep
 from hotloop.sharding import mesh_of
-from hotloop.sweep.training import Method
-
-MAX_MEMBERS = 256
-
-T = TypeVar("T")
-Several = Annotated[list[T], Field(min_length=1, max_length=MAX_MEMBERS)]
 
 
 class Checkpointing(Section):
@@ -28,44 +20,10 @@ class Checkpointing(Section):
     keep: Annotated[int, Field(ge=0)] = 3
 
 
-class Sweep(Section):
-    """A recipe's own has a list for each of its `swept` keys as well."""
-
-    seeds: Several[Seed] | None = None
-    grid: bool = True
-    method: Method = "auto"
-
-    @field_validator("seeds", mode="before")
-    @classmethod
-    def _counted(cls, seeds: Any) -> Any:
-        return list(range(min(seeds, MAX_MEMBERS + 1))) if type(seeds) is int else seeds
-
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
-        lengths = [len(values) for values in self._axes.values()]
-        if not self.grid and len(set(lengths)) > 1:
-            raise ValueError("with sweep.grid=false, the lists need the same length")
-        if self.grid and (count := math.prod(lengths)) > MAX_MEMBERS:
-            raise ValueError(f"it has {count:,} members; the limit is {MAX_MEMBERS}")
-        return self
-
-    @property
-    def members(self) -> list[dict[str, Any]]:
-        """The keys that each member sets. There are none if nothing is swept."""
-        combine: Any = itertools.product if self.grid else zip
-        rows = combine(*self._axes.values())
-        return [dict(zip(self._axes, row, strict=True)) for row in rows if row]
-
-    @property
-    def _axes(self) -> dict[str, list[Any]]:
-        axes = {key: values for key, values in self if key not in Sweep.model_fields}
-        return {key: values for key, values in (axes | {"seed": self.seeds}).items() if values}
-
-
 class ResumableConfig(RunConfig):
-    """A subclass says which of its keys a sweep may vary, and which a resume may change."""
+    """A subclass says which of its keys a resume may change."""
 
-    swept: ClassVar[tuple[str, ...]] = ()  # `start` must put them in the state
+    swept: ClassVar[tuple[str, ...]] = ()  # `start` puts them in the state, so one build serves all
     stopping_rules: ClassVar[tuple[str, ...]] = ()  # a change lets a converged run go on
     data_keys: ClassVar[tuple[str, ...]] = ()  # may change, if the data stays the same
     may_change: ClassVar[tuple[str, ...]] = ()  # any others
@@ -75,7 +33,7 @@ class ResumableConfig(RunConfig):
     init: str | None = None
     start_from: str | None = None  # its other name, which serves beside a recipe's own `init`
     checkpoint: Checkpointing = Checkpointing()
-    sweep: Sweep = Field(default={}, validate_default=True)
+    sweep: Sweep = Sweep()
     devices: Any = "auto"
     cluster: Cluster | None = None
 
@@ -93,11 +51,6 @@ class ResumableConfig(RunConfig):
         own = cls.model_fields["init"]
         return values if own.is_required() else values | {"init": own.get_default()}
 
-    @field_validator("sweep", mode="before")
-    @classmethod
-    def _with_own_lists(cls, sweep: Any) -> Sweep:
-        return _sweep_of(cls).model_validate(sweep)
-
     @field_validator("devices")
     @classmethod
     def _count_or_word(cls, devices: Any) -> Any:
@@ -107,9 +60,9 @@ class ResumableConfig(RunConfig):
 
     @model_validator(mode="after")
     def _sweep_fits(self) -> Self:
-        if self.sweep.members and (self.loop.mode in ("manual", "jit") or self.loop.whole):
+        if is_sweep(self) and (self.loop.mode in ("manual", "jit") or self.loop.whole):
             raise ValueError("a sweep in one program needs loop=scan or graph, without loop.whole")
-        if self.sweep.members and self.cluster:
+        if is_sweep(self) and self.cluster:
             raise ValueError("a sweep in one program runs on one machine, without cluster")
         return self
 
@@ -127,7 +80,7 @@ class TrainingKeys(ResumableConfig):
 
     batch_size: Count
     lr: Positive
-    weight_decay: NonNegative
+    weight_decay: NonNegative = 0.0
 
     @property
     def rates(self) -> Rates:
@@ -157,7 +110,7 @@ def init_of(cfg: RunConfig) -> str | None:
 
 
 def is_sweep(cfg: RunConfig) -> bool:
-    return isinstance(cfg, ResumableConfig) and bool(cfg.sweep.members)
+    return isinstance(cfg, ResumableConfig) and bool(cfg.sweep.seeds or cfg.sweep.axes)
 
 
 def devices_for(cfg: RunConfig, data_parallel: bool | None = None) -> list[Any]:
@@ -169,12 +122,3 @@ def devices_for(cfg: RunConfig, data_parallel: bool | None = None) -> list[Any]:
     return choose_devices(
         cfg.devices, sweep=is_sweep(cfg), cluster=bool(cfg.cluster), data_parallel=data_parallel
     )
-
-
-@cache
-def _sweep_of(schema: type[ResumableConfig]) -> type[Sweep]:
-    lists: dict[str, Any] = {}
-    for key in schema.swept:
-        value: Any = schema.model_fields[key].rebuild_annotation()
-        lists[key] = Several[value] | None, None
-    return create_model("Sweep", __base__=Sweep, **lists)

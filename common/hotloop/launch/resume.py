@@ -74,9 +74,17 @@ def continued_config(
         _carry_over(name.split("."), composed, config)
     migrations.keep_stored(stored, config, named)
 
-    may_change.check(stored, config, folder)
+    may_change.check(_with_unswept_keys(stored, config), config, folder)
     _require_trusted(flattened(config), flattened(composed), folder)
     return config
+
+
+def _with_unswept_keys(stored: dict[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    """A key that the stored sweep lacks is no newer than the run: it was not swept."""
+    if not isinstance(config.get("sweep"), dict):
+        return stored
+    asked = {key: None for key in flattened(config["sweep"]) if key not in ("grid", "method")}
+    return stored | {"sweep": asked | flattened(stored["sweep"] or {})}
 
 
 def _recipe_of(folder: Path) -> str | None:

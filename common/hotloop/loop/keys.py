@@ -1,5 +1,6 @@
 """Random keys among arrays that go to the host and back. NumPy has no dtype for them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,6 +22,11 @@ def wrap_keys_like(template: Any, array: Any) -> Any:
     if _is_key(template):
         return jax.random.wrap_key_data(array, dtype=template.dtype)
     return array
+
+
+def stacked(arrays: Sequence[Any]) -> Any:
+    """In NumPy, as `jnp.stack` would compile once for each shape."""
+    return wrap_keys_like(arrays[0], np.stack([to_numpy(x) for x in arrays]))
 
 
 def _is_key(x: Any) -> bool:

@@ -1,8 +1,8 @@
-"""Many runs of one loop in one program: the engine's chunk, under `vmap` or `lax.map`."""
+"""Many runs in one program: the engine's chunk, under `vmap` or `lax.map`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
@@ -17,12 +17,16 @@ from .clock import Clock
 from .drivers import Inputs, ScanDriver
 from .engine import Loop
 from .host import chunk_of, run_chunks
-from .keys import to_numpy, wrap_keys_like
-from .program import Program, Summary, strongly_typed
+from .keys import stacked, to_numpy, wrap_keys_like
+from .merging import Merged, Trace, trace
+from .program import Program, Summary
 from .results import Chunk, PyTree, Status
 from .schedule import Schedule
+from .static import unwrap_static
 
 AXIS = "members"
+
+Round = dict[int, tuple[Chunk, int]]  # by index, a member's chunk and first non-finite step
 
 
 class Start(NamedTuple):
@@ -34,58 +38,99 @@ class Start(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Members whose arrays have the same shapes, so that they can share a program."""
+    """Members whose traces have one interface, so that they can share a program."""
 
     starts: Sequence[Start]
     vmap: bool
     devices: Sequence[Any]
+    loops: Sequence[Loop] = ()  # each member's own, if they do not all run the same
 
 
-def run_members(
-    loop: Loop, group: Group, schedule: Schedule
-) -> Iterator[dict[int, tuple[Chunk, int]]]:
-    """By index, each running member's chunk and first non-finite step. States are in NumPy."""
-    clock, donate = Clock(), loop.settings.donate
-    with clock.compiling():
-        driver, state, inputs = stack_members(loop, group, schedule)
-    for turn in run_chunks(driver, state, inputs, clock, loop.interrupts, donate=donate):
-        (states, _), (ran, summaries) = turn.chunk.state, turn.chunk.report
-        on_host, members = jax.tree.map(to_numpy, states), {}
-        for index in np.flatnonzero(ran).tolist():
-            own, summary = jax.tree.map(itemgetter(index), (on_host, summaries))
-            # A copy, as a view that is kept for being the best would hold on to all members.
-            own = jax.tree.map(wrap_keys_like, states, jax.tree.map(np.array, own))
-            status = Status(summary.status)
-            if status is Status.RUNNING:
-                status = turn.chunk.status  # which may be INTERRUPTED
-            chunk = chunk_of(own, summary, turn.start, status, turn.chunk.timing)
-            members[index] = chunk, int(summary.bad_step)
-        del turn  # it holds the states before
-        yield members
+def traced(loop: Loop, start: Start, schedule: Schedule) -> tuple[Trace, Start]:
+    """The loop's trace, and the start as its program takes it."""
+    state, (data, key, _) = loop.prepare(*start, schedule, whole=False)
+    return trace(loop, state, data, key), Start(state, data, key)
 
 
-def stack_members(
-    loop: Loop, group: Group, schedule: Schedule
-) -> tuple[ScanDriver, PyTree, Inputs]:
-    """The driver for all members, their states with a flag each for running, and their inputs."""
-    count = len(group.starts)
-    devices = np.array(group.devices[:count])
-    mesh = Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,)) if len(devices) > 1 else None
-    spare = -count % len(devices)  # idle members, so that each device has as many
-    running = np.arange(count + spare) < count
-    states, datas, keys = zip(*group.starts, *[group.starts[0]] * spare, strict=True)
-    shared = all(data is datas[0] for data in datas)
+class Stack:
+    """A group on its devices, with a leading axis of members. `loop` says how it is run."""
 
-    def placed(tree: PyTree, spec: P) -> PyTree:
-        return jax.device_put(tree, NamedSharding(mesh, spec) if mesh else None)
+    def __init__(self, loop: Loop, group: Group, schedule: Schedule) -> None:
+        self._loop, self._clock = loop, Clock()
+        with self._clock.compiling():
+            self._set_up(group, schedule)
 
-    loop.prepare(*group.starts[0], schedule, whole=False)
-    state = placed((_stacked(strongly_typed(states)), running), P(AXIS))
-    data = placed(datas[0], P()) if shared else placed(_stacked(datas), P(AXIS))
-    program = replace(loop.program, room_ahead=loop.program.room_ahead // count)
-    members = cast(Program, _Members(program, group.vmap, shared, mesh))
-    inputs = Inputs(data, placed(_stacked(keys), P(AXIS)), schedule)
-    return _driver(members, loop.settings), state, inputs
+    def _set_up(self, group: Group, schedule: Schedule) -> None:
+        count, loop = len(group.starts), self._loop
+        devices = np.array(group.devices[:count])
+        mesh = Mesh(devices, (AXIS,), axis_types=(AxisType.Auto,)) if len(devices) > 1 else None
+        self._mesh = mesh
+        self._places = [*range(count), *[0] * (-count % len(devices))]  # as many on each device
+
+        shared = all(start.data is group.starts[0].data for start in group.starts)
+        traces, states, datas, keys = [], [], [], []
+        for own, start in zip(group.loops or [loop] * count, group.starts, strict=True):
+            if shared and datas:  # it is on the device by now
+                start = start._replace(data=unwrap_static(datas[0]))
+            each, (state, data, key) = traced(own, start, schedule)
+            traces.append(each), states.append(state), datas.append(data), keys.append(key)
+        self._structures = list(map(jax.tree.structure, states))
+
+        merged = Merged(tuple(dict.fromkeys(traces)))
+        members = _Members(merged, count, loop.settings.unroll, group.vmap, mesh)
+        choices = [merged.choice_of(each) for each in traces]
+        for_all = self._placed((datas[0] if shared else None, merged.tables()), P())
+        for_each = None if shared else self._stacked(datas), self._stacked(choices)
+        self.driver = _driver(cast(Program, members), loop.settings)
+        self.inputs = Inputs((for_all, for_each), self._stacked(keys), schedule)
+        self.state = self._stacked(states), self._ends(range(count), schedule.steps)
+
+    def run(self, members: Collection[int], until: int) -> Iterator[Round]:
+        """Take these members on to a chunk's end. The chunks' states are in NumPy.
+
+        Their timing is that of this call. Only under `vmap` do the other members cost any time.
+        """
+        loop, clock = self._loop, self._clock or Clock()
+        self.state, self._clock = (self.state[0], self._ends(members, until)), None
+        donate = loop.settings.donate
+        turns = run_chunks(
+            self.driver, self.state, self.inputs, clock, loop.interrupts, donate=donate
+        )
+        for turn in turns:
+            self.state, (ran, summaries) = turn.chunk.state, turn.chunk.report
+            schedule = replace(self.inputs.schedule, start=turn.chunk.step)
+            self.inputs = self.inputs._replace(schedule=schedule)
+            leaves = jax.tree.leaves(self.state[0])
+            on_host, chunks = list(map(to_numpy, leaves)), {}
+            for index in np.flatnonzero(ran).tolist():
+                # A copy, as a view that is kept for being the best would hold on to all members.
+                own = map(wrap_keys_like, leaves, (np.array(x[index]) for x in on_host))
+                state = self._structures[index].unflatten(own)
+                summary = jax.tree.map(itemgetter(index), summaries)
+                status = Status(summary.status)
+                if status is Status.RUNNING and turn.chunk.status is Status.INTERRUPTED:
+                    status = Status.INTERRUPTED
+                chunk = chunk_of(state, summary, turn.start, status, turn.chunk.timing)
+                chunks[index] = chunk, int(summary.bad_step)
+            del turn, leaves  # they hold the states before
+            yield chunks
+
+    def _ends(self, members: Collection[int], until: int) -> jax.Array:
+        ends = np.zeros(len(self._places), np.int32)
+        ends[list(members)] = until
+        return self._placed(ends, P(AXIS))
+
+    def _stacked(self, trees: Sequence[PyTree]) -> PyTree:
+        """In the first one's structure."""
+        columns = zip(*(jax.tree.leaves(trees[place]) for place in self._places), strict=True)
+        return self._placed(jax.tree.structure(trees[0]).unflatten(map(stacked, columns)), P(AXIS))
+
+    def _placed(self, tree: PyTree, spec: P) -> PyTree:
+        return jax.device_put(tree, NamedSharding(self._mesh, spec) if self._mesh else None)
+
+
+def run_members(loop: Loop, group: Group, schedule: Schedule) -> Iterator[Round]:
+    return Stack(loop, group, schedule).run(range(len(group.starts)), schedule.steps)
 
 
 _driver = lru_cache(maxsize=2)(ScanDriver)  # a race runs the same members many times
@@ -93,11 +138,15 @@ _driver = lru_cache(maxsize=2)(ScanDriver)  # a race runs the same members many 
 
 @dataclass(frozen=True)
 class _Members:
-    """Stands in for a `Program`, with a leading axis of members. No member sees another."""
+    """Stands in for a `Program`. No member sees another.
 
-    program: Program
+    Its state is the members' states, and the step at which each ends: 0, once it has.
+    """
+
+    merged: Merged
+    count: int
+    unroll: int
     vmap: bool
-    shared_data: bool
     mesh: Mesh | None
 
     def chunk(
@@ -105,36 +154,35 @@ class _Members:
     ) -> tuple[Any, Summary]:
         """It goes on while any member does. Its report is who ran, and their own summaries."""
 
-        def all_members(members: Any, shared: Any) -> Any:
-            def train(member: Any) -> Any:
-                (state, running), own, key = member
-                data = shared if self.shared_data else own
-                state, summary = self.program.chunk(state, data, key, start, steps, length, rows)
-                return (state, running & (summary.status == Status.RUNNING)), summary
+        def take_chunk(program: Program, *arguments: Any) -> tuple[Any, Summary]:
+            room = program.room_ahead // self.count
+            program = replace(program, unroll=self.unroll, room_ahead=room)
+            return program.chunk(*arguments, start, steps, length, rows)
 
-            def unless_ended(member: Any) -> Any:
-                (state, running), *_ = member
-                blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(train, member)[1])
-                return lax.cond(running, train, lambda _: ((state, running), blank), member)
+        def train(for_all: Any, member: Any) -> Any:
+            (shared, tables), ((state, end), (own, choice), key) = for_all, member
+            arguments = state, shared if own is None else own, key
+            programs = self.merged.programs(tables, choice.row)
+            branches = [partial(take_chunk, program) for program in programs]
+            if self.vmap:  # a member that has ended goes on computing, and is ignored
+                state, summary = lax.switch(choice.branch, branches, *arguments)
+            else:
+                _, types = jax.eval_shape(branches[0], *arguments)
+                branches.append(lambda state, *_: (state, jax.tree.map(jnp.zeros_like, types)))
+                branch = jnp.where(start < end, choice.branch, len(programs))
+                state, summary = lax.switch(branch, branches, *arguments)
+            return (state, jnp.where(summary.status == Status.RUNNING, end, 0)), summary
 
-            # Under vmap, a member that has ended goes on computing, and is ignored.
-            return jax.vmap(train)(members) if self.vmap else lax.map(unless_ended, members)
+        def all_members(for_all: Any, members: Any) -> Any:
+            each = partial(train, for_all)
+            return jax.vmap(each)(members) if self.vmap else lax.map(each, members)
 
         run = all_members
         if self.mesh:
-            specs: Any = {"in_specs": (P(AXIS), P()), "out_specs": P(AXIS)}
+            specs: Any = {"in_specs": (P(), P(AXIS)), "out_specs": P(AXIS)}
             run = jax.shard_map(all_members, mesh=self.mesh, check_vma=False, **specs)
-        own, shared = (None, data) if self.shared_data else (data, None)
-        (states, running), summaries = run((state, own, keys), shared)
-        status = jnp.where(running.any(), Status.RUNNING, Status.STEPS)
-        report = state[1], summaries
-        return (states, running), Summary(start + length, status, jnp.int32(-1), {}, {}, report)
-
-
-def _stacked(trees: Sequence[PyTree]) -> PyTree:
-    """In NumPy, as `jnp.stack` would compile once for each shape."""
-
-    def stack(*leaves: Any) -> Any:
-        return wrap_keys_like(leaves[0], np.stack([to_numpy(leaf) for leaf in leaves]))
-
-    return jax.tree.map(stack, *trees)
+        for_all, for_each = data
+        (states, ends), summaries = run(for_all, (state, for_each, keys))
+        status = jnp.where(start + length < ends.max(), Status.RUNNING, Status.STEPS)
+        report = start < state[1], summaries
+        return (states, ends), Summary(start + length, status, jnp.int32(-1), {}, {}, report)

@@ -1,6 +1,6 @@
 """The part of `plan` that runs inside the recipe's process."""
 
-from hotloop.loop.members import stack_members
+from hotloop.loop.members import Stack
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.settings import Mode
 from hotloop.measure.gpu.cards import Card
@@ -24,5 +24,5 @@ class Planner:
             return plan_loop(self._compiler, loop, work.state, work.data, work.key, every)
         if not loop.settings.scans:
             return None
-        driver, state, inputs = stack_members(loop, work.group, Schedule(every, every, 0))
-        return plan_driver(self._compiler, driver, loop.settings, state, inputs)
+        stack = Stack(loop, work.group, Schedule(every, every, 0))
+        return plan_driver(self._compiler, stack.driver, loop.settings, stack.state, stack.inputs)

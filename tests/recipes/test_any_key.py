@@ -1,0 +1,175 @@
+"""Sweeps of a user's own numbers, in a recipe that closes over its config: with a build, or not."""
+
+import csv
+import os
+import signal
+
+import pytest
+
+from hotloop.run import Recorder
+from support import assert_close, assert_same_run, files_in, read_metrics, read_result
+
+CONFIG = """
+defaults: [run, training, _self_]
+steps: 9
+every: 1
+batch_size: 2
+lr: 0.5
+goal: 1.0
+bonus: 0.0
+paid: ${bonus}
+unused: 0
+objective: -reward
+"""
+SHARED = """
+import jax, jax.numpy as jnp
+from hotloop import launch, run
+from hotloop.loop import Loop
+
+class Config({base}.TrainingConfig):
+    goal: float
+    bonus: float
+    paid: float
+    unused: int
+
+def loop_for(cfg):
+    def step(state, data, key):
+        x, rates = state
+        x += {lr} * (cfg.goal - x) + 0.01 * jax.random.normal(key, x.shape)
+        return (x, rates), {{"reward": cfg.paid - jnp.abs(x - 3).mean()}}
+
+    return Loop(step, **dict(cfg.loop))
+
+def start(cfg):
+    return run.Start((jnp.zeros(cfg.batch_size), cfg.rates), None, jax.random.key(cfg.seed))
+
+def result(cfg, run):
+    return {{f"{{side}}_gap": abs(run.last.state[0][0] - cfg.goal) for side in ["left"]}}
+"""
+WITH_BUILD = """
+def build(cfg):
+    return run.Task(loop_for(cfg), start, lambda run: run.finish(result(cfg, run)))
+
+@launch.recipe(Config, build, config_path=".", config_name="walk")
+def main(cfg, task, run):
+    state, data, key = task.start(cfg)
+    state, step = run.restore(state, data)
+    with run.watching(task.loop):
+        for chunk in task.loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
+            run.log(chunk)
+
+main()
+"""
+WITHOUT_BUILD = """
+@run.recipe(Config, config_path=".", config_name="walk")
+def main(cfg):
+    runs = run.Runs(cfg, data_parallel=False)
+    for each, chunk in runs.chunks(loop_for(cfg), lambda each: start(each.cfg)):
+        each.log(chunk)
+    for each in runs:
+        each.finish(result(cfg, each))
+    return runs.objective()
+
+main()
+"""
+RECIPES = {
+    "build": SHARED.format(base="launch", lr="cfg.lr") + WITH_BUILD,
+    "released": SHARED.format(base="run", lr="rates.lr") + WITHOUT_BUILD,
+}
+HALVING = "sweep.goal=[0,1,2,3]", "sweep.halving=2", "sweep.first_cut=2"
+both_kinds = pytest.mark.parametrize("walk", RECIPES, indirect=True)
+
+
+@pytest.fixture
+def walk(request, command, tmp_path):
+    (tmp_path / "walk.yaml").write_text(CONFIG)
+    (recipe := tmp_path / "walk.py").write_text(RECIPES[getattr(request, "param", "build")])
+    return lambda *overrides, **options: command(*overrides, recipe=recipe, **options)
+
+
+def ranked(folder, *columns):
+    with (folder / "ranking.csv").open() as file:
+        return [" ".join(row[column] for column in columns) for row in csv.DictReader(file)]
+
+
+@both_kinds
+def test_each_member_is_the_single_run_of_its_config(walk, compilations):
+    lists = "sweep.goal=[1,3]", "sweep.bonus=[0,2]", "sweep.lr=[0.5,0.2]", "sweep.grid=false"
+    folder = walk(*lists)
+    assert compilations.count("jit(chunk)") == 1
+    alone = walk("goal=3", "bonus=2", "lr=0.2")
+    assert_close(read_metrics(folder / "1"), read_metrics(alone))
+    assert_close(read_result(folder / "1")["result"], read_result(alone)["result"])
+    assert ranked(folder, "run", "reward")[0] == f"1 {read_metrics(folder / '1')[-1]['reward']}"
+
+
+@pytest.mark.slow
+@both_kinds
+def test_shapes_and_lengths_may_differ_too(walk):
+    folder = walk("sweep.batch_size=[1,3]", "sweep.steps=[2,5]")
+    assert sorted(ranked(folder, "batch_size", "at_step")) == ["1 2", "1 5", "3 2", "3 5"]
+    assert_close(read_metrics(folder / "3"), read_metrics(walk("batch_size=3", "steps=5")))
+
+
+@pytest.mark.parametrize("key", ["unused", "weight_decay"])
+def test_a_key_without_effect_is_named(walk, key):
+    folder = walk(f"sweep.{key}=[1,2]", "steps=1", "checkpoint.keep=0")
+    assert f"{key} changes nothing" in read_result(folder / "0")["warnings"][0]
+
+
+@pytest.mark.slow
+def test_a_random_search_repeats_and_resumes(walk):
+    search = "sweep.random=3", "sweep.goal=uniform(0, 6)", "sweep.lr=log_uniform(0.1,1)"
+    folder, unbroken = walk(*search, "steps=4"), walk(*search)
+    walk(f"resume={folder}", "steps=9", folder=folder)
+    assert ranked(folder, "goal", "lr", "reward") == ranked(unbroken, "goal", "lr", "reward")
+    assert not set(ranked(folder, "goal")) & set(ranked(walk(*search, "seed=1"), "goal"))
+    with pytest.raises(SystemExit, match=r"sweep\.bonus=\[1\] does not fit"):
+        walk(f"resume={folder}", "sweep.bonus=[1]", folder=folder)
+
+
+@pytest.mark.parametrize(
+    ("method", "programs"), [("map", 1), pytest.param("vmap", 3, marks=pytest.mark.slow)]
+)
+def test_halving_drops_the_worst_for_good(walk, compilations, method, programs):
+    folder = walk(*HALVING, f"sweep.method={method}")
+    assert compilations.count("jit(chunk)") == programs
+    ends = ["3 steps 9", "2 dropped 4", "1 dropped 2", "0 dropped 2"]
+    assert ranked(folder, "goal", "stopped", "at_step") == ends
+    before = files_in(folder)
+    assert files_in(walk(f"resume={folder}", folder=folder)) == before
+
+
+@pytest.mark.slow
+@both_kinds
+@pytest.mark.parametrize(("step", "killed"), [(2, False), (3, False), (3, True), (6, True)])
+def test_an_interrupted_halving_ends_as_the_unbroken_one(walk, monkeypatch, tmp_path, step, killed):
+    def log(run, chunk, log=Recorder.log):
+        log(run, chunk)
+        if (run.folder.name, chunk.step) == ("3", step):
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    unbroken, folder = walk(*HALVING), tmp_path / "broken"
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Recorder, "log", log)
+        walk(*HALVING, folder=folder)
+    if killed:
+        for result in folder.glob("*/result.json"):
+            result.unlink()
+    walk(f"resume={folder}", folder=folder)
+    columns = "goal", "stopped", "at_step", "reward"
+    assert ranked(folder, *columns) == ranked(unbroken, *columns)
+    assert_same_run(folder / "3", unbroken / "3")
+
+
+@both_kinds
+@pytest.mark.parametrize("more", ["seed=0", "sweep.goal=[1,2]"])
+def test_a_wrong_objective_is_refused_before_training(walk, compilations, more):
+    with pytest.raises(SystemExit, match=r"did you mean reward\?\). It has: reward"):
+        walk("objective=-rewad", more)
+    assert "jit(chunk)" not in compilations
+
+
+def test_an_objective_may_be_a_result_whose_name_is_computed(walk):
+    record = read_result(walk("objective=left_gap", "steps=1"))
+    assert record["objective"]["value"] == record["result"]["left_gap"]

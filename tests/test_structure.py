@@ -22,6 +22,7 @@ MAY_IMPORT = {
     **dict.fromkeys(["launch", "released", "copying"], LAUNCH),
     "tools": {"released", *LAUNCH},
     **{part: {"tools", *LAUNCH} for part in ("compare", "plan")},
+    "evaluate": {"tools", "vision", *LAUNCH},
     "cli": {"files", "startup"},
 }
 MODULES = {

@@ -11,8 +11,10 @@ from hotloop.files import shipped, shipped_recipes
 _TOOLS = {
     "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
     "copy": ("hotloop.copying.command", "RECIPE DEST [--thin]"),
+    "evaluate": ("hotloop.evaluate", "RUN_FOLDER DATA [--split test] [--out DIR]"),
+    "export": ("hotloop.vision.export", "RUN_FOLDER [--format stablehlo|timm] [--out DIR]"),
     "plan": ("hotloop.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
-    "predict": ("hotloop.vision.predict", "RUN_FOLDER IMAGES... [--top K]"),
+    "predict": ("hotloop.vision.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
     "rank": ("hotloop.sweep.ranking", "SWEEP_FOLDER"),
 }
 

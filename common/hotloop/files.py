@@ -47,9 +47,13 @@ def shipped_recipes() -> dict[str, Path]:
     return {path.stem: path for path in sorted(shipped("recipes").glob("*.py"))}
 
 
+def json_bytes(record: Any) -> bytes:
+    return json.dumps(record, indent=2, allow_nan=False).encode() + b"\n"
+
+
 def save_json(record: Any, path: Path) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps(record, indent=2, allow_nan=False).encode() + b"\n")
+        file.write(json_bytes(record))
 
 
 def save_figure(figure: "Figure", path: Path) -> None:

@@ -13,6 +13,7 @@ import filelock
 import pytest
 
 from forking import patches_against_drawing
+from hotloop import cli
 from hotloop.compilation import set_compilation_cache
 from support import RECIPE
 
@@ -51,6 +52,21 @@ def command(tmp_path, monkeypatch):
         monkeypatch.setattr(sys, "argv", [str(recipe), f"hydra.run.dir={folder}", *overrides])
         runpy.run_path(str(recipe), run_name="__main__")
         return folder
+
+    yield run
+    set_compilation_cache(False)
+
+
+@pytest.fixture
+def tool(tmp_path, monkeypatch, capsys):
+    """Run `hotloop ARGUMENTS` in this process, and return what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["hotloop", *map(str, arguments)])
+        cli.main()
+        return capsys.readouterr().out
 
     yield run
     set_compilation_cache(False)

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import sys
 from functools import partial
 
 import numpy as np
@@ -12,7 +11,6 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from hotloop import cli
 from hotloop.launch import load_recipe
 from hotloop.vision import saved
 from hotloop.vision.data import load_digits
@@ -29,14 +27,8 @@ def resnet(command):
 
 
 @pytest.fixture
-def predict(monkeypatch, capsys):
-    def run(*arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["hotloop", "predict", *map(str, arguments)])
-        cli.main()
-        return list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
-
-    return run
+def predict(tool):
+    return lambda *arguments: list(csv.DictReader(io.StringIO(tool("predict", *arguments))))
 
 
 @pytest.fixture

@@ -12,10 +12,12 @@ import numpy as np
 import safetensors
 
 from hotloop.inputs import InputError, first_line
+from hotloop.loop import static
 from hotloop.run.array_store import Arrays
-from hotloop.run.checkpoints import About, Checkpoints, Damaged, name_of
+from hotloop.run.checkpoints import About, Checkpoints, name_of
 from hotloop.run.folder import BEST, CONFIG_FILE
 from hotloop.run.identity import Identity
+from hotloop.run.restoring import read_checkpoint
 
 # The fields of a state that are taken over. The optimizer and the schedule start afresh.
 FIELDS = "params", "frozen", "batch_stats", "smoothed"
@@ -93,7 +95,7 @@ def latest_about(folder: Path) -> About | None:
 
 
 def _weights(state: Any) -> dict[str, Any]:
-    named = {name_of(path): x for path, x in jax.tree.leaves_with_path(state)}
+    named = {name_of(path): x for path, x in jax.tree.leaves_with_path(static.split(state)[0])}
     return {name: x for name, x in named.items() if name.partition(".")[2].split(".")[0] in FIELDS}
 
 
@@ -161,20 +163,14 @@ def _leak(stored: Stored, identity: Identity, keys: Any) -> str | None:
 
 def _read(source: Path) -> Stored:
     """A run's latest checkpoint, the very one that is named, or else a saved model."""
-    checkpoints = Checkpoints(folder := run_folder_of(source))
-    steps = checkpoints.steps() if source == folder else []
-    if source.parent == checkpoints.folder:
-        steps = [int(source.name)]
-    for step in steps:
-        try:
-            arrays, about = checkpoints.read(step)
-            return Stored(arrays, about.parts.get("classes") or _classes_of(folder), about)
-        except Damaged as damage:
-            log.warning("Checkpoint %d of %s is damaged (%s)", step, folder, damage)
-    if (file := source if source.is_file() else source / MODEL_FILE).is_file():
+    folder, file = run_folder_of(source), source if source.is_file() else source / MODEL_FILE
+    if file.is_file() and not Checkpoints(source).steps():
         return _saved_model(file)._replace(about=latest_about(folder))
-    hint = f": name a member, as {source / '0'}" if (source / "0" / CONFIG_FILE).exists() else ""
-    raise InputError(f"init={source} is not the folder of a run that has a sound checkpoint{hint}")
+    try:
+        arrays, about = read_checkpoint(source)
+    except InputError as error:
+        raise InputError(f"init: {error}") from error
+    return Stored(arrays, about.parts.get("classes") or _classes_of(folder), about)
 
 
 def _classes_of(folder: Path) -> list[str]:

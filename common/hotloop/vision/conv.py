@@ -36,7 +36,8 @@ def convolve(
     precision: lax.PrecisionLike = None,
 ) -> jax.Array:
     """`lax.conv_general_dilated`, as `nn.Conv` calls it."""
-    if jax.default_backend() != "cpu" or feature_group_count > 1 or max(lhs_dilation or [1]) > 1:
+    native = jax.default_backend() != "cpu" or library.native_only.value
+    if native or feature_group_count > 1 or max(lhs_dilation or [1]) > 1:
         return lax.conv_general_dilated(
             images,
             kernel,

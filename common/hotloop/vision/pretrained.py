@@ -108,7 +108,7 @@ def locate(source: str) -> Path:
 
 def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) -> Any:
     """Replace `variables` with the file's. Without `head`, the classifier starts at zero."""
-    tensors = _read(path)
+    tensors = read_tensors(path)
     _require_same_architecture(tensors, model, path)
 
     def converted(name: str, shape: tuple[int, ...]) -> Any:
@@ -125,10 +125,8 @@ def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) 
 
     loaded = {}
     for place, ours in flatten_dict(variables).items():
-        _, *modules, leaf = place
-        name = ".".join([*(_MODULES.get(m, m) for m in modules), _LEAVES.get(leaf, leaf)])
-        name = re.sub(r"stage(\d)_", r"layer\1.", name).replace("first", "0")
-        if modules == ["head"] and not head:
+        name = _timms_name(place)
+        if name.startswith("fc.") and not head:
             loaded[place] = np.zeros(ours.shape, np.float32)
         elif "rest" in name:  # scanned blocks, stacked
             names = [name.replace("rest", str(i + 1)) for i in range(ours.shape[0])]
@@ -140,7 +138,31 @@ def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) 
     return unflatten_dict(loaded)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def as_timms(variables: Any) -> dict[str, Any]:
+    """The reverse of `load_into`: PyTorch's state dict."""
+    tensors = {}
+    for place, array in flatten_dict(variables).items():
+        name = _timms_name(place)
+        for block, tensor in enumerate(array if "rest" in name else [array], start=1):
+            if tensor.ndim in (2, 4):
+                tensor = tensor.transpose(-1, -2, *range(tensor.ndim - 2))
+            tensors[name.replace("rest", str(block))] = np.ascontiguousarray(tensor)
+    norms = [name.removesuffix("running_var") for name in tensors if name.endswith("running_var")]
+    return tensors | {f"{norm}num_batches_tracked": np.zeros((), np.int64) for norm in norms}
+
+
+def depth_of(tensors: dict[str, Any]) -> int:
+    return 2 + sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", name)) for name in tensors)
+
+
+def _timms_name(place: tuple[str, ...]) -> str:
+    """With "rest" where the number of a stacked block goes."""
+    _, *modules, leaf = place
+    name = ".".join([*(_MODULES.get(m, m) for m in modules), _LEAVES.get(leaf, leaf)])
+    return re.sub(r"stage(\d)_", r"layer\1.", name).replace("first", "0")
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB")
     try:
@@ -158,12 +180,11 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Path) -> None:
-    convolutions = sum(bool(re.fullmatch(r"layer\d\.\d+\.conv\d\.weight", n)) for n in tensors)
     if "params/head/kernel" in tensors:
         raise InputError(f"{path} is a run's own model, which a new run starts from with init=")
-    if not convolutions:
+    if (depth := depth_of(tensors)) == 2:
         raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
-    if (depth := convolutions + 2) != model.depth:
+    if depth != model.depth:
         raise InputError(f"{path} holds a ResNet-{depth}, so it needs model=resnet{depth}")
     if model.stem != "imagenet" and np.shape(tensors.get("conv1.weight", 0))[2:] == (7, 7):
         raise InputError(f"{path} has a 7x7 stem, so it needs model.stem=imagenet")

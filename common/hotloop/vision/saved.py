@@ -5,10 +5,11 @@ import json
 import logging
 import os
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from types import MappingProxyType
 from typing import Annotated, Any, NamedTuple, cast
 
 import flax.linen as nn
@@ -23,11 +24,12 @@ from hotloop.inputs import InputError
 from hotloop.reading import parse_description
 from hotloop.run.weights import MODEL_FILE
 from hotloop.vision.data import Dataset
-from hotloop.vision.data.decode import Side
+from hotloop.vision.data.decode import Fit, Side
 from hotloop.vision.data.depth import FULL, Levels
 from hotloop.vision.models import CNN, MLP
 from hotloop.vision.network import Network, Pixels
 from hotloop.vision.resnet import ResNet
+from hotloop.vision.timm_config import Preprocessing
 
 FORMAT = 3
 FILE_NAME = MODEL_FILE
@@ -55,7 +57,14 @@ class _Parts(NamedTuple):
 
 
 class Classifier(_Parts):
-    levels: Levels = FULL  # not a field, as callers unpack the four
+    # These are not fields, as callers unpack the four.
+    levels: Levels = FULL
+    timm: Preprocessing | None = None  # if its images are cropped as timm says, and not as ours
+    aliases: Mapping[str, int] = MappingProxyType({})  # other names of its classes
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.timm.cropped if self.timm else None
 
 
 def save(model: nn.Module | Network, variables: Any, dataset: Dataset, folder: Path) -> None:
@@ -98,6 +107,11 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
     classifier = Classifier(model, variables, about.classes, about.image_shape)
     classifier.levels = about.levels
     return classifier
+
+
+def is_ours(path: Path) -> bool:
+    with _opened(path) as file:
+        return "hotloop" in (file.metadata() or {})
 
 
 def description_of(path: Path) -> Description:

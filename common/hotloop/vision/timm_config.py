@@ -2,13 +2,16 @@
 
 import json
 import logging
+import math
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar
 
+from PIL import Image, ImageOps
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from hotloop.inputs import InputError
+from hotloop.vision.data.decode import Side
 from hotloop.vision.resnet import IMAGENET_MEAN, IMAGENET_STD, ResNet
 
 FILE_NAME = "config.json"
@@ -18,6 +21,7 @@ _PLAIN = r"(tv_|ssl_|swsl_|gluon_)?resnet\d+(_v1b)?"  # with the names of timm b
 _HARMLESS = r"num_classes|global_pool|zero_init_last|drop_\w*rate"
 
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
+Schema = TypeVar("Schema", bound=BaseModel)
 
 log = logging.getLogger(__name__)
 
@@ -27,16 +31,59 @@ class _Scaling(BaseModel):
     std: tuple[_Positive, _Positive, _Positive] = IMAGENET_STD
 
 
+class Preprocessing(_Scaling):
+    """With timm's defaults."""
+
+    input_size: tuple[Literal[3], Side, Side] = 3, 224, 224
+    crop_pct: Annotated[float, Field(ge=0.25, le=1)] = 0.875
+    crop_mode: Literal["center", "squash"] = "center"
+    interpolation: Literal["bicubic", "bilinear", "nearest", "lanczos", "box", "hamming"] = (
+        "bicubic"
+    )
+
+    def cropped(self, image: Image.Image) -> Image.Image:
+        """As timm does for inference: enlarged by 1 / crop_pct, and then cut to its centre."""
+        _, height, width = self.input_size
+        larger = math.floor(width / self.crop_pct), math.floor(height / self.crop_pct)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        if self.crop_mode == "squash":
+            image = image.resize(larger, resampling)
+        elif height != width or max(image.size) > 100 * min(image.size):  # a strip would grow huge
+            image = ImageOps.fit(image, larger, resampling)
+        else:
+            across, down = (int(larger[0] * side / min(image.size)) for side in image.size)
+            image = image.resize((across, down), resampling)
+        left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+        return image.crop((left, top, left + width, top + height))
+
+
 class _Config(_Scaling):  # older files have the scaling at the top
     architecture: str
     model_args: dict[str, Any] = {}
     pretrained_cfg: _Scaling | None = None
 
 
+class _ForInference(Preprocessing):
+    """What matters only if the head is kept."""
+
+    pretrained_cfg: Preprocessing | None = None
+    label_names: list[str] | None = None
+    global_pool: Literal["avg"] = "avg"
+    model_args: dict[str, Any] = {}
+
+
+def for_inference(weights: Path) -> tuple[Preprocessing, list[str] | None]:
+    """How to crop its images, and its own labels if it has any."""
+    config = _read(path := weights.with_name(FILE_NAME), _ForInference) or _ForInference()
+    if config.model_args.get("global_pool", "avg") != "avg":
+        raise InputError(f"{path}: global_pool should be 'avg'")
+    return config.pretrained_cfg or Preprocessing(**dict(config)), config.label_names
+
+
 def as_trained(model: ResNet, weights: Path) -> ResNet:
     """The model, scaling its pixels as these weights expect. Refuses a variant of ResNet."""
     path = weights.with_name(FILE_NAME)
-    if not (config := _read(path)):
+    if not (config := _read(path, _Config)):
         log.warning(
             "%s has no %s of timm's beside it, so it is taken for a plain ResNet, "
             "with ImageNet's mean and standard deviation.",
@@ -52,7 +99,7 @@ def as_trained(model: ResNet, weights: Path) -> ResNet:
     return model.clone(rgb=True, mean=scaling.mean, std=scaling.std)
 
 
-def _read(path: Path) -> _Config | None:
+def _read(path: Path, schema: type[Schema]) -> Schema | None:
     """None if there is no such file, or it is another program's."""
     if not path.is_file():
         return None
@@ -61,7 +108,7 @@ def _read(path: Path) -> _Config | None:
     try:
         record = json.loads(path.read_bytes())
         is_timms = isinstance(record, dict) and "architecture" in record
-        return _Config.model_validate(record) if is_timms else None
+        return schema.model_validate(record) if is_timms else None
     except ValidationError as error:
         place, problem = error.errors()[0]["loc"], error.errors()[0]["msg"]
         raise InputError(f"{path}: {'.'.join(map(str, place))}: {problem}") from error

@@ -26,11 +26,16 @@ HANDLERS = (
 _NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 _OPTIONS = "-std=c++17", "-O2", "-ffp-contract=fast", "-shared", "-fPIC", "-pthread", "-w", _NATIVE
 
+# Within `with native_only(True):`, models use none but XLA's own operations, as an export must.
+native_only = jax.make_user_context(default_value=False)
+
 log = logging.getLogger(__name__)
 
 
 def is_for(*arrays: jax.Array) -> bool:
     """It works on one CPU device."""
+    if native_only.value:
+        return False
     alone = all(jax.typeof(x).sharding.mesh.empty for x in arrays)
     return jax.default_backend() == "cpu" and alone and instructions() is not None
 

@@ -3,7 +3,7 @@
 import io
 import itertools
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -23,6 +23,7 @@ from hotloop.vision.data.splits import key_of
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 Pixels = NDArray[np.uint8]
+Fit = Callable[[Image.Image], Image.Image]  # to a model's size
 
 DEFAULT_SIDE = 64
 FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -98,17 +99,23 @@ def span(file: Path, content: bytes | None = None) -> tuple[float, float, float]
         )
 
 
-def decode_as(file: Path, shape: tuple[int, int, int], levels: Levels = FULL) -> Pixels:
-    """One image, as `decode_splits` would give it among others of this shape."""
+def decode_as(
+    file: Path, shape: tuple[int, int, int], levels: Levels = FULL, fit: Fit | None = None
+) -> Pixels:
+    """One image, as `decode_splits` would give it among others of this shape, or else by `fit`."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")
-        return decode_to(Encoded(str(file), file, 0, levels), shape)
+        return decode_to(Encoded(str(file), file, 0, levels), shape, fit)
 
 
-def decode_to(encoded: Encoded, shape: tuple[int, ...]) -> Pixels:
+def decode_to(encoded: Encoded, shape: tuple[int, ...], fit: Fit | None = None) -> Pixels:
+    image, _ = _open(encoded, max(shape[:2]), in_full=bool(fit))
+    return pixels_as(image, shape, fit)
+
+
+def pixels_as(image: Image.Image, shape: tuple[int, ...], fit: Fit | None = None) -> Pixels:
     height, width, channels = shape
-    image, _ = _open(encoded, max(height, width))
-    image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    image = fit(image) if fit else ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
     return np.atleast_3d(np.asarray(image.convert("L" if channels == 1 else "RGB")))
 
 
@@ -128,12 +135,14 @@ def _decode(encoded: Encoded, side: int | None) -> Pixels:
     return grey.copy() if (pixels == grey).all() else pixels
 
 
-def _open(encoded: Encoded, side: int | None) -> tuple[Image.Image, int | None]:
+def _open(
+    encoded: Encoded, side: int | None, in_full: bool = False
+) -> tuple[Image.Image, int | None]:
     """The image, and the side that it is to get."""
     with _opened(encoded) as (file, deep):
         if side is None and max(file.size) > DEFAULT_SIDE:
             side = DEFAULT_SIDE
-        if side:
+        if side and not in_full:
             file.draft(None, (2 * side, 2 * side))  # a JPEG can skip the detail that would go
         image = deep.in_8_bits(encoded.levels) if deep else ImageOps.exif_transpose(file)
         return _grey_or_rgb(image), side

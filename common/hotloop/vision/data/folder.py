@@ -62,19 +62,46 @@ def load_folder(
     return make_dataset(classes, examples, valid, split, keys=keys, names=names, levels=levels)
 
 
-def _labelled(path: Path, splits: Splits, labels: str, column: str | None) -> Labelled:
+def files_of(part: str | None, settings: Mapping[str, Any]) -> tuple[str, list[tuple[str, Path]]]:
+    """A split, or "all", and each of its images' class and file, by `load_folder`'s arguments.
+
+    By default it is the folder's own test split, or all of a folder that has none.
+    """
+    layout = settings["splits"], settings["labels"], settings["label_column"]
+    found = _labelled(existing_folder(settings["path"]), *layout, least=1)
+    if "test" not in found and "valid" in found:  # as in `make_dataset`
+        found["test"] = found.pop("valid")
+    part = part or ("test" if "test" in found else "all")
+    if part == "all" or (part != "train" and part in found):
+        chosen = found.values() if part == "all" else [found[part]]
+        return part, [(name, file) for each in chosen for name in each for file in each[name]]
+
+    classes = sorted(found["train"])
+    listed = {split: _numbered(found[split], classes, split) for split in found}
+    # Each image stands in as its row, so the hold-out is a run's, and nothing is decoded.
+    rows = {s: Examples(np.arange(len(x)), np.array([n for n, _ in x])) for s, x in listed.items()}
+    keys = {s: survey([file for _, file in x])["keys"] for s, x in listed.items()}
+    held = getattr(
+        make_dataset(classes, rows, settings["valid"], settings["split"], keys=keys), part
+    )
+    return part, [(classes[n], listed["train"][row][1]) for row, n in zip(*held or (), strict=True)]
+
+
+def _labelled(
+    path: Path, splits: Splits, labels: str, column: str | None, least: int = 2
+) -> Labelled:
     """Class folders win, unless a table labels their images otherwise."""
     tables = None if labels == "folders" else Tables(path, labels, column)
     if tables and tables.found and (labels != "auto" or column):
-        return _from_tables(tables, splits)
+        return _from_tables(tables, splits, least)
     if column:
         raise InputError(f"data.label_column needs a CSV file that names the images in {path}")
     try:
-        by_folder, skipped = _from_folders(path, splits)
+        by_folder, skipped = _from_folders(path, splits, least)
     except InputError:
         if not (tables and tables.found):
             raise
-        return _from_tables(tables, splits)
+        return _from_tables(tables, splits, least)
     if tables and tables.found:
         cure = "Choose with data.labels=FILE or data.labels=folders."
         if tables.contradict(by_folder):
@@ -89,11 +116,11 @@ def _labelled(path: Path, splits: Splits, labels: str, column: str | None) -> La
     return by_folder
 
 
-def _from_folders(path: Path, splits: Splits) -> tuple[Labelled, list[Path]]:
+def _from_folders(path: Path, splits: Splits, least: int) -> tuple[Labelled, list[Path]]:
     skipped: list[Path] = []
     is_named = isinstance(splits, Mapping) and all((path / x).is_dir() for x in splits.values())
     found = class_folders(path if is_named else unwrapped(path), splits, skipped)
-    if len(found["train"]) < 2:
+    if len(found["train"]) < least:
         raise InputError(
             f"{path} needs a CSV file that names its images, or a folder for each of at least two "
             f"classes; found {', '.join(found['train']) or 'none'}"
@@ -102,10 +129,10 @@ def _from_folders(path: Path, splits: Splits) -> tuple[Labelled, list[Path]]:
     return found, skipped
 
 
-def _from_tables(tables: Tables, splits: Splits) -> Labelled:
+def _from_tables(tables: Tables, splits: Splits, least: int) -> Labelled:
     found = tables.labelled(splits)
     classes = found["train"]
-    if len(classes) < 2:
+    if len(classes) < least:
         raise InputError(f"{tables} gives the training images fewer than two classes")
     if len(classes) > max(sum(map(len, classes.values())) * 0.9, 10):
         log.warning(

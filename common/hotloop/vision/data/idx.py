@@ -53,6 +53,10 @@ def load_idx(
     return make_dataset([str(label) for label in range(classes)], splits, valid, split, keys=keys)
 
 
+def holds_a_set(folder: Path) -> bool:
+    return _find(folder, "train", "images") is not None
+
+
 def _keys(images: Any, file: Path) -> Keys:
     return cached(["idx"], lambda: [file], lambda: {"keys": pixel_keys(images)})["keys"]
 

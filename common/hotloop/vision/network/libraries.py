@@ -27,7 +27,7 @@ class Library(Protocol):
     def init(self, key: jax.Array, x: jax.Array) -> Variables: ...
 
     def call(
-        self, variables: Variables, x: jax.Array, key: jax.Array | None, train: bool, layout: str
+        self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
         """The output, and the new `batch_stats`."""
 
@@ -65,7 +65,7 @@ class Linen:
         return {"params": variables.pop("params", {}), "batch_stats": self._packed(variables)}
 
     def call(
-        self, variables: Variables, x: jax.Array, key: jax.Array | None, train: bool, layout: str
+        self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
         stats = dict(variables["batch_stats"])
         collections = stats.pop(self._OTHERS, {}) | ({"batch_stats": stats} if stats else {})
@@ -104,7 +104,7 @@ class NNX:
         return {"params": self._params.of(params), "batch_stats": self._stats.of(stats)}
 
     def call(
-        self, variables: Variables, x: jax.Array, key: jax.Array | None, train: bool, layout: str
+        self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
         from flax import nnx
 
@@ -150,7 +150,7 @@ class Equinox:
         return {"params": self._params.of(params), "batch_stats": self._stats.of(stats)}
 
     def call(
-        self, variables: Variables, x: jax.Array, key: jax.Array | None, train: bool, layout: str
+        self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
         import equinox as eqx
 

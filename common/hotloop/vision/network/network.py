@@ -16,7 +16,7 @@ from pydantic import AfterValidator, ValidationInfo
 
 from hotloop.inputs import InputError, first_line
 from hotloop.loop.errors import users_line
-from hotloop.vision.network import arguments, tracing
+from hotloop.vision.network import arguments, convolutions, tracing
 from hotloop.vision.network.libraries import Equinox, Linen, Variables, library_for
 
 Pixels = Literal["uint8", "0 to 255", "0 to 1"]
@@ -63,6 +63,7 @@ class Network:
             )
         self.module = self._library.module if isinstance(self._library, Linen) else None
         self._layout, self._needs_key = self._library.layouts[0], False
+        self._convolves = False  # by XLA's own operation
         is_ours = type(self.module).__module__.startswith("hotloop.")
         if not pixels and (is_ours or self._is_called_as_ours()):
             self.pixels = "uint8"
@@ -115,7 +116,10 @@ class Network:
     ) -> tuple[jax.Array, Any]:
         variables = {"batch_stats": {}, **variables}  # a file keeps no empty dictionary
         x = self._prepared(images)
-        logits, stats = self._library.call(variables, x, key, train, self._layout)
+        call = partial(self._library.call, train=train, layout=self._layout)
+        if self._convolves:
+            call = partial(convolutions.with_ours, call)
+        logits, stats = call(x, variables, key)
         if getattr(logits, "shape", None) != (images.shape[0], self.classes):
             found = list(logits.shape) if hasattr(logits, "shape") else type(logits).__name__
             raise TypeError(
@@ -158,6 +162,7 @@ class Network:
             )
             if jax.tree.structure(stats) != jax.tree.structure(self.shapes["batch_stats"]):
                 raise TypeError("each call adds to its variables, as `sow` does")
+        self._convolves = convolutions.has_any(inference.jaxpr)
         if tracing.is_random(inference.jaxpr):
             message = "%s draws random numbers in inference too. Dropout needs a `train` argument."
             log.warning(message, self.name)

@@ -1,0 +1,106 @@
+"""`init`: a new run from another's weights."""
+
+import shutil
+from functools import partial
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from hotloop.launch import load_recipe
+from hotloop.vision import saved
+from pictures import fill
+from support import RECIPE, read_result, recipe_file, write_photos
+from torch_resnet import small_weights
+
+WORK = "data=folder", "batch_size=4", "steps=4", "model.widths=[3]"
+STILL = "lr=1e-20", "seed=1"
+HIDDEN, HEAD = (f"params/Dense_{n}/kernel" for n in (0, 1))
+
+
+def weights(folder):
+    return load_file(folder / saved.FILE_NAME)
+
+
+@pytest.fixture
+def first(command, tmp_path):
+    return command(*WORK, f"data.path={fill(tmp_path / 'first', *'bcd', count=20)}")
+
+
+def test_each_class_keeps_its_outputs_wherever_it_now_sorts(command, first, tmp_path):
+    """The hidden layer is as wide as the head, and must stay in its order."""
+    data = f"data.path={fill(tmp_path / 'second', *'abc', count=20)}"
+    before, after = weights(first), weights(command(*WORK, data, *STILL, f"init={first}"))
+    np.testing.assert_array_equal(after[HIDDEN], before[HIDDEN])
+    np.testing.assert_array_equal(after[HEAD][:, 1:], before[HEAD][:, :2])
+    assert not np.isin(after[HEAD][:, 0], before[HEAD]).any()
+
+
+@pytest.mark.slow
+def test_the_head_alone_learns_another_task_and_then_everything(command, first, tmp_path):
+    work = *WORK, f"data.path={fill(tmp_path / 'second', *'xy', count=20)}", "schedule=constant"
+    head = command(*work, f"init={first}", "train=head")
+    np.testing.assert_array_equal(weights(head)[HIDDEN], weights(first)[HIDDEN])
+    assert read_result(head)["warnings"] == []
+
+    shutil.rmtree(first)
+    before = weights(head)
+    command(f"resume={head}", "steps=8", folder=head)
+    assert not np.array_equal(weights(head)[HEAD], before[HEAD])
+    np.testing.assert_array_equal(weights(head)[HIDDEN], before[HIDDEN])
+    moved = weights(command(*work, f"init={head}", "lr=1e-4"))[HIDDEN] - before[HIDDEN]
+    assert 0 < np.abs(moved).max() < 1e-3
+
+
+@pytest.mark.slow
+def test_it_starts_from_the_best_or_from_a_lone_saved_model(command, first, tmp_path):
+    lone = shutil.copy(first / saved.FILE_NAME, tmp_path / "lone.safetensors")
+    for source, like, warnings in ((first / "best", first / "best", 0), (lone, first, 1)):
+        folder = command(*WORK, "data.path=first", *STILL, f"init={source}")
+        np.testing.assert_array_equal(weights(folder)[HEAD], weights(like)[HEAD])
+        assert len(read_result(folder)["warnings"]) == warnings
+
+
+@pytest.mark.slow
+def test_what_would_mislead_is_refused_or_named(command, first):
+    work = *WORK, "data.path=first", f"init={first}"
+    with pytest.raises(SystemExit, match=r"do not fit this model.*model.widths=\[3\]"):
+        command(*work, "model.widths=[5]")
+    with pytest.raises(SystemExit, match="do not fit this model"):
+        command(*work, "model.widths=[3,7]", "train=head")
+    (warning,) = read_result(command(*work, "data.split=count"))["warnings"]
+    assert "of the images that are now held out" in warning
+
+
+@pytest.mark.slow
+def test_pretrained_weights_keep_their_scaling_and_size(command, tmp_path):
+    resnet = partial(command, recipe=recipe_file("resnet"))
+    save_file(small_weights(18), "start.safetensors")
+    work = "data=folder", f"data.path={write_photos(tmp_path / 'photos')}", "batch_size=8"
+    work += "model=resnet18", "model.width=8", "steps=2", "train=head", "schedule=constant"
+    first = resnet(*work, "data.size=32", "pretrained=start.safetensors", "lr=0.01")
+    second = resnet(*work, *STILL, f"init={first}")
+    loss = read_result(first)["result"]["test_loss"]
+    shutil.rmtree(first)
+    for _ in range(2):
+        assert read_result(second)["result"]["test_loss"] == pytest.approx(loss, rel=1e-5)
+        resnet(f"resume={second}", "steps=4", folder=second)
+
+
+def test_start_from_is_its_other_name():
+    assert load_recipe(RECIPE).configure("start_from=a/run").init == "a/run"
+
+
+@pytest.mark.slow
+def test_a_recipes_own_init_keeps_its_meaning(command, first, tmp_path):
+    text = RECIPE.read_text().replace('"../conf"', repr(str(RECIPE.parents[1] / "conf")))
+    text = text.replace("    train: Trained", '    init: str = "normal"\n    train: Trained')
+    (recipe := tmp_path / "own.py").write_text(text)
+    assert load_recipe(recipe).configure().init == "normal"
+
+    work = *WORK, "data.path=first", *STILL, "init=uniform"
+    afresh, taken = (command(*work, *x, recipe=recipe) for x in ([], [f"start_from={first}"]))
+    assert not np.array_equal(weights(afresh)[HEAD], weights(first)[HEAD])
+    np.testing.assert_array_equal(weights(taken)[HEAD], weights(first)[HEAD])
+    command(f"resume={taken}", "steps=8", folder=taken, recipe=recipe)
+    assert read_result(taken)["steps"] == 8

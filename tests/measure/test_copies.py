@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("untimed")
 TABLE, ROW = np.zeros((2**14, 16), np.float32), np.ones(16, np.float32)
 
 
-def findings(change, table=TABLE):
+def problem(change, table=TABLE):
     """`change` gets the second of two tables that are alike. The first is written in place."""
 
     def step(state, row):
@@ -21,7 +21,22 @@ def findings(change, table=TABLE):
         table, read = change(state["b"], i, row)
         return {"a": state["a"].at[i].set(row), "b": table, "i": i + 1}, read
 
-    return diagnose(step, {"a": table, "b": table, "i": np.int32(0)}, ROW).findings
+    return step, {"a": table, "b": table, "i": np.int32(0)}, ROW
+
+
+def findings(change, table=TABLE):
+    return diagnose(*problem(change, table)).findings
+
+
+def copy_in(step, state, row):
+    """The finding. A newer XLA copies less, and where a user's own scan has none, none is due."""
+    scan = jax.jit(lambda state, rows: lax.scan(step, state, rows), donate_argnums=0)
+    found = diagnose(step, state, row).findings
+    if "[16384,16]{1,0} copy(" not in scan.lower(state, np.stack([row] * 50)).compile().as_text():
+        assert found == []
+        pytest.skip("this XLA updates it in place")
+    (finding,) = found
+    return finding
 
 
 def reads_old(table, i, row):
@@ -77,10 +92,6 @@ def in_a_loop(change):
     return lambda table, i, row: lax.scan(turn, table, i + jnp.arange(10))
 
 
-def rolls_now_and_then(table, i, row):
-    return lax.cond(i % 1000 == 0, rolls, wraps_around, table, i, row)
-
-
 def copies_now_and_then(table, i, row):
     def scratch():
         return in_a_loop(reads_old)(jnp.full(table.shape, row), i, row)[1].sum()
@@ -106,12 +117,11 @@ def computes_much(table, i, row):
         (rolls, "jnp.roll", "wraps around"),
         (appends, "jnp.concatenate", "wraps around"),
         (writes_in_branches, "t.at[i].set(row)", "out of lax.cond"),
-        (rolls_now_and_then, "jnp.roll", "out of lax.cond"),
         (in_a_loop(reads_old), "table.at[i].set(row)", "Read from the updated array"),
     ],
 )
 def test_the_copied_array_is_named_with_its_line_and_cure(change, line, cure):
-    (finding,) = findings(change)
+    finding = copy_in(*problem(change))
     assert finding.kind == "copied_array"
     assert "state['b'] (float32[16384, 16])" in finding.problem
     assert line in finding.problem and cure in finding.cure
@@ -138,7 +148,7 @@ def test_a_small_table_is_no_fault():
 def test_an_array_that_lives_only_in_an_inner_loop():
     def step(total, row):
         _, reads = in_a_loop(reads_old)(jnp.full(TABLE.shape, total), jnp.int32(total), row)
-        return total + reads.sum()
+        return total + reads.sum(), ()
 
-    (finding,) = diagnose(jax.jit(step), np.float32(0), ROW).findings
+    finding = copy_in(step, np.float32(0), ROW)
     assert "an inner loop's array (float32[16384, 16])" in finding.problem

@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,6 +77,12 @@ def test_a_state_with_no_room_for_a_copy_is_not_timed(monkeypatch):
     monkeypatch.setattr(memory, "free_on_device", lambda: 2**20)
     result = diagnose(lambda state, x: state + x, np.zeros(2**25, np.float32), 1.0)
     assert str(result).startswith("Not timed: a copy of the state needs 128 MiB")
+
+
+def test_a_step_whose_own_check_fails_is_not_timed():
+    result = diagnose(lambda n, x: eqx.error_if(n + 1, n > 0, "too far"), jnp.int32(0), 1.0)
+    assert result.findings == []
+    assert str(result).startswith("Not timed: the step failed when repeated")
 
 
 def test_a_mutable_array_is_left_alone():

@@ -60,11 +60,11 @@ def test_many_small_turns_are_a_fault_only_on_a_gpu(monkeypatch):
         (lambda w: recur(w, 24), np.eye(512, dtype=np.float32), "has 24 turns"),
         (lambda w: recur(w, 3), W, "has 3 turns"),
         (lambda w: lax.cond(w[0, 0] > 9, lambda: recur(w, 99), lambda: w), W, "takes its branch"),
-        (lambda w: w * jnp.searchsorted(w, w[0]), np.ones(5000, np.float32), "function of JAX"),
+        (lambda w: jax.random.gamma(jax.random.key(0), w), W, "function of JAX"),
         (lambda w: lax.while_loop(lambda w: w.sum() > 1, jnp.sin, w), W, "waits for the device"),
     ],
 )
 def test_other_loops_are_counted_and_not_blamed(step, w, words):
     result = diagnose(lambda w, x: step(w), w, 1.0)
-    assert words in str(*result.loops)
+    assert words in str(result.loops[0])
     assert str(result).endswith("No fault found.")

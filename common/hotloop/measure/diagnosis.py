@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from hotloop.inputs import first_line
 from hotloop.loop import Loop, LoopError
 from hotloop.loop.jaxprs import equations
 from hotloop.loop.memory import OutOfMemory
@@ -108,6 +109,8 @@ def diagnose(
             speed = measure_speed(subject, recompiles="recompilation" in kinds)
         except OutOfMemory as error:
             why_not = str(error)
+        except (RuntimeError, ValueError) as error:  # a check of its own, or a full device
+            why_not = f"the step failed when repeated on this batch ({first_line(error)})"
     return Diagnosis(findings, speed, None, loops, on_gpu, why_not)
 
 

@@ -67,7 +67,10 @@ class Speed(NamedTuple):
                 f"apart and rebuilt in every call; {jit} with their arrays donated to a plain "
                 f"jax.jit; and {scan} scanned."
             )
-        return f"{verdict} A step takes {jit} jitted in a Python loop, and {scan} scanned."
+        return (
+            f"{verdict} With the state donated, a step takes {jit} jitted in a Python loop, and "
+            f"{scan} scanned."
+        )
 
 
 def measure_speed(subject: Subject, recompiles: bool) -> Speed:

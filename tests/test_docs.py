@@ -35,6 +35,7 @@ def test_every_loop_in_the_guide_learns_the_same(run_page):
     assert_close([w.tolist() for w in [*names["results"], names["w"]]], [[1, 2, 3]] * 6, 1e-2)
 
 
+@pytest.mark.slow
 def test_both_tools_catch_the_examples_uneven_batches(run_page):
     names = run_page("diagnose.md")
     assert names["activity"].compilations["jit(train_step)"] == 2

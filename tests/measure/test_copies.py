@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 from hotloop.measure import diagnose
+from support import slow
 
 pytestmark = pytest.mark.usefixtures("untimed")
 
@@ -112,12 +113,12 @@ def computes_much(table, i, row):
     ("change", "line", "cure"),
     [
         (reads_old, "table.at[i].set(row)", "Read from the updated array"),
-        (samples_old, "table.at[rows].add(row)", "Read from the updated array"),
+        slow(samples_old, "table.at[rows].add(row)", "Read from the updated array"),
         (swaps_in_two_writes, "table.at[i].set(table[i + 5])", "Make several writes one"),
         (rolls, "jnp.roll", "wraps around"),
-        (appends, "jnp.concatenate", "wraps around"),
+        slow(appends, "jnp.concatenate", "wraps around"),
         (writes_in_branches, "t.at[i].set(row)", "out of lax.cond"),
-        (in_a_loop(reads_old), "table.at[i].set(row)", "Read from the updated array"),
+        slow(in_a_loop(reads_old), "table.at[i].set(row)", "Read from the updated array"),
     ],
 )
 def test_the_copied_array_is_named_with_its_line_and_cure(change, line, cure):
@@ -130,7 +131,7 @@ def test_the_copied_array_is_named_with_its_line_and_cure(change, line, cure):
 
 @pytest.mark.parametrize(
     "change",
-    [reads_new, swaps_in_one_write, wraps_around, chooses_in_branches, in_a_loop(reads_new)],
+    [reads_new, swaps_in_one_write, wraps_around, chooses_in_branches, slow(in_a_loop(reads_new))],
 )
 def test_the_cures_work(change):
     assert findings(change) == []
@@ -145,6 +146,7 @@ def test_a_small_table_is_no_fault():
     assert findings(reads_old, TABLE[:64]) == []
 
 
+@pytest.mark.slow
 def test_an_array_that_lives_only_in_an_inner_loop():
     def step(total, row):
         _, reads = in_a_loop(reads_old)(jnp.full(TABLE.shape, total), jnp.int32(total), row)

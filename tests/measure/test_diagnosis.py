@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -83,6 +86,21 @@ def test_a_step_whose_own_check_fails_is_not_timed():
     result = diagnose(lambda n, x: eqx.error_if(n + 1, n > 0, "too far"), jnp.int32(0), 1.0)
     assert result.findings == []
     assert str(result).startswith("Not timed: the step failed when repeated")
+    assert "too far" in result.why_no_speed
+
+
+@pytest.mark.slow
+def test_a_step_that_spans_a_cpus_devices_is_timed_without_a_deadlock():
+    code = """
+import jax, jax.numpy as jnp
+from hotloop.measure import diagnose
+
+jax.config.update("jax_num_cpu_devices", 2)
+mesh = jax.make_mesh((2,), ("d",), axis_types=(jax.sharding.AxisType.Auto,))
+batch = jax.device_put(jnp.ones((4, 16)), jax.NamedSharding(mesh, jax.P("d")))
+assert diagnose(lambda w, x: w + x.mean(), jnp.ones(3), batch).speed
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_a_mutable_array_is_left_alone():

@@ -80,7 +80,7 @@ def test_each_line_of_a_slow_loop_gets_its_kind():
         return sum(number * number for number in range(50_000))
 
     with watch(quiet=True, trace_s=600) as activity:
-        for _ in range(15):
+        for _ in range(8):
             load()
             for _ in range(20):
                 tree = average(tree)

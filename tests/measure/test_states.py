@@ -11,6 +11,7 @@ import pytest
 from flax import nnx
 
 from hotloop.measure import diagnose
+from support import slow
 
 pytestmark = pytest.mark.usefixtures("untimed")
 
@@ -142,7 +143,7 @@ def update(state, x, key):
 
 
 @pytest.mark.parametrize(
-    "step", [update, eqx.filter_jit(update), eqx.filter_jit(update, donate="all")]
+    "step", [slow(update), eqx.filter_jit(update), slow(eqx.filter_jit(update, donate="all"))]
 )
 def test_an_equinox_step_is_healthy(step):
     assert problems(step, net_and_optimizer(jnp.float32(1)), X) == []

@@ -126,3 +126,20 @@ def test_diagnose_names_the_line_that_blocks_capture():
     _, scan, _ = rows(searching)
     assert scan.syncs_per_step >= 1 and not scan.exact
     assert "while_loop" in scan.waits_for[0]
+
+
+def test_the_compiler_confirms_what_diagnose_says_of_inner_loops_and_copies():
+    def recurrent(w, x):
+        return jax.lax.scan(lambda h, _: (jnp.tanh(h @ w), None), w, length=50)[0]
+
+    diagnosis = diagnose(recurrent, jnp.ones((8, 8)), 1.0, gpu="h100")
+    jit, scan, graph = diagnosis.plan.rows
+    assert min(jit.launches_per_step, scan.launches_per_step) >= diagnosis.loops[0].turns == 50
+    assert [finding.kind for finding in diagnosis.findings] == ["inner_loop"]
+    assert_one_graph(graph._asdict())
+
+    def shifting(rows, row):
+        return jnp.roll(rows, 1, axis=0).at[0].set(row)
+
+    (finding,) = diagnose(shifting, jnp.ones((2**14, 16)), jnp.ones(16), gpu="h100").findings
+    assert finding.kind == "copied_array"

@@ -6,18 +6,27 @@ from typing import Any
 import jax
 
 from hotloop.loop.checks import named_leaves
-from hotloop.loop.jaxprs import equations, source_of
+from hotloop.loop.jaxprs import equations, nested_jaxprs, source_of
 from hotloop.loop.program import strongly_typed
 from hotloop.measure.faults import Finding, mib, type_name
 from hotloop.measure.gpu.compiler import Compiler
 from hotloop.measure.hlo import count_copies
 from hotloop.measure.subject import Subject
-from hotloop.measure.work import bytes_of, bytes_touched, is_write, live, operations, work_of
+from hotloop.measure.work import (
+    bytes_of,
+    bytes_touched,
+    is_jaxs_own,
+    is_write,
+    live,
+    operations,
+    work_of,
+)
 
 SMALLEST_BYTES = 2**18  # a smaller copy takes no longer than a call
 STEPS = 100
 # These only rearrange, so they are part of the copying and not of the step's own work.
-_MOVES = "slice dynamic_slice concatenate reshape squeeze broadcast_in_dim select_n copy"
+_MOVES = {"slice", "dynamic_slice", "concatenate", "select_n", "copy"}
+_MOVES |= {"reshape", "squeeze", "broadcast_in_dim"}
 
 _READ = (
     "XLA updates an array in place only if nothing else needs the old one. Read from the updated "
@@ -34,7 +43,7 @@ _BRANCH = (
 def copied_arrays(subject: Subject, compiler: Compiler | None) -> Iterator[Finding]:
     """Only where the copies outweigh all else. Most programs have some, which cost little."""
     jaxpr = live(subject.jaxpr)
-    own = [(eqn, n) for eqn, n in operations(jaxpr) if eqn.primitive.name not in _MOVES.split()]
+    own = [(eqn, n) for eqn, n in operations(jaxpr) if eqn.primitive.name not in _MOVES]
     least = max([SMALLEST_BYTES, *(2 * bytes_touched(eqn) for eqn, _ in own)])
     if not any(bytes_of(eqn.outvars[0]) >= least for eqn in _writes(jaxpr)):
         return
@@ -69,7 +78,12 @@ def copied_arrays(subject: Subject, compiler: Compiler | None) -> Iterator[Findi
 
 
 def _writes(jaxpr: Any) -> Iterator[Any]:
-    return (eqn for eqn in equations(jaxpr) if is_write(eqn) or eqn.primitive.name == "concatenate")
+    for eqn in jaxpr.eqns:
+        if is_write(eqn) or eqn.primitive.name == "concatenate":
+            yield eqn
+        for write in (each for inner in nested_jaxprs(eqn) for each in _writes(inner)):
+            # JAX keeps one trace of a function such as jnp.roll, whichever line calls it.
+            yield write.replace(source_info=eqn.source_info) if is_jaxs_own(eqn) else write
 
 
 def _compiled(subject: Subject, compiler: Compiler | None) -> str:

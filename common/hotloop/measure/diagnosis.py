@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hotloop.inputs import first_line
 from hotloop.loop import Loop, LoopError
 from hotloop.loop.jaxprs import equations
 from hotloop.loop.memory import OutOfMemory
@@ -110,8 +109,13 @@ def diagnose(
         except OutOfMemory as error:
             why_not = str(error)
         except (RuntimeError, ValueError) as error:  # a check of its own, or a full device
-            why_not = f"the step failed when repeated on this batch ({first_line(error)})"
+            why_not = f"the step failed when repeated on this batch ({_last_words(error)})"
     return Diagnosis(findings, speed, None, loops, on_gpu, why_not)
+
+
+def _last_words(error: Exception) -> str:
+    """An error in a callback comes with a traceback before it, and may have advice after it."""
+    return str(error).strip().partition("\n\n")[0].rpartition("\n")[2][:300]
 
 
 def _loops_on_a_gpu(subject: Subject) -> tuple[list[InnerLoop], list[Finding]]:

@@ -76,21 +76,28 @@ class Speed(NamedTuple):
 def measure_speed(subject: Subject, recompiles: bool) -> Speed:
     """The rivals take the same steps from the same state, and update a copy of it in place."""
     require_memory(total_bytes(subject.state), "a copy of the state")
-    start, on_device = subject.state, jax.device_put(subject.inputs)
-    jitted = jax.jit(subject.pure, donate_argnums=0)
 
     def fresh() -> PyTree:
-        return jax.block_until_ready(strongly_typed(jax.tree.map(jnp.array, start)))
+        return jax.block_until_ready(strongly_typed(jax.tree.map(jnp.array, subject.state)))
+
+    on_device = jax.device_put(subject.inputs)
+    jitted = jax.jit(subject.pure, donate_argnums=0)
+    # A queue of calls can deadlock a CPU's virtual devices, which share one pool of threads.
+    spread = any(len(x.devices()) > 1 for x in jax.tree.leaves((fresh(), on_device)))
+    must_wait = spread and jax.default_backend() == "cpu"
+
+    def settle(result: PyTree) -> PyTree:
+        return jax.block_until_ready(result) if must_wait else result
 
     def python_loop(steps: int, state: PyTree) -> PyTree:
         for _ in range(steps):
-            state, rest = jitted(state, *subject.inputs)  # a NumPy batch is copied in each time
+            state, rest = settle(jitted(state, *subject.inputs))  # copies a NumPy batch in
         return state, rest
 
     def as_written(steps: int, state: PyTree) -> PyTree:
         objects = states.join(state, subject.static)
         for _ in range(steps):
-            objects, rest = subject.as_written(objects)
+            objects, rest = settle(subject.as_written(objects))
         return states.split(objects)[0], rest
 
     def step_s(rival: Rival, steps: int) -> float:

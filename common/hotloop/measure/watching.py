@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 import threading
 import time
 from collections import Counter
@@ -55,10 +56,11 @@ class Activity:
             if count >= (MANY_SHAPES if _is_operation(name) else 2)
         ][:5]
         if repeated:
-            lines.append(
+            lines += textwrap.wrap(
                 f"Compiled again: {', '.join(repeated)}. A shape, a dtype or a static argument "
                 "changes, the function is made anew, or several share the name; "
-                "JAX_EXPLAIN_CACHE_MISSES=1 says which."
+                "JAX_EXPLAIN_CACHE_MISSES=1 says which.",
+                100,
             )
         return "\n".join(lines)
 

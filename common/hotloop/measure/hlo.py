@@ -19,12 +19,14 @@ def count_copies(hlo: str) -> Counter[Array]:
     found = _COMPUTATION.findall(hlo)
     computations = {name: _INSTRUCTION.findall(body) for _, name, body in found}
 
-    def run(name: str, arguments: list[Any] | None) -> tuple[Any, Counter[Array]]:
+    def run(
+        name: str, arguments: list[Any] | None, fused: bool = False
+    ) -> tuple[Any, Counter[Array]]:
         """Follow the arrays through a computation. A value is an `Array`, or a list of values."""
         values: dict[str, Any] = {}
         copies: Counter[Array] = Counter()
         for is_root, target, kind, opcode, inside, attributes in computations[name]:
-            operands = [values[each] for each in re.findall(r"%([^\s,]+)", inside)]
+            operands = [values.get(each) for each in re.findall(r"%([^\s,]+)", inside)]
             called = re.findall(r"%([^\s,}]+)", attributes.partition("metadata=")[0])
             value: Any
             if opcode == "parameter":
@@ -45,12 +47,12 @@ def count_copies(hlo: str) -> Counter[Array]:
                     always &= others
                 copies += always
             elif opcode in ("call", "fusion"):
-                value, inner = run(called[0], operands)
+                value, inner = run(called[0], operands, fused=opcode == "fusion")
                 copies += inner
             else:
                 value = _version_of(operands, _size(kind))
                 # Inside a fusion, only a copy that is the result is ever written to memory.
-                if opcode == "copy" and (is_root or not re.search("fused|wrapped", name)):
+                if opcode == "copy" and (is_root or not fused):
                     copies[value] += 1
             values[target] = value
             if is_root:

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from harness import against, built, run_parts, run_recipe, show
+from harness import against, built, race_commands, run_parts, run_recipe, show
 from hotloop.loop import Loop
 from hotloop.measure import race
 from image_peers import pytorch, usual_flax
@@ -118,13 +118,17 @@ def time_commands(args: argparse.Namespace) -> None:
     show("command", rows, ["run", "wall s", "peak MiB"])
 
 
+def against_imports(args: argparse.Namespace) -> None:
+    race_commands("image_classif", [], {"imports": "import jax, flax.linen, optax"}, args.rounds)
+
+
 def main() -> None:
     def options(parser: argparse.ArgumentParser) -> None:
         parser.add_argument("--against", nargs="+", choices=RIVALS, default=RIVALS)
         parser.add_argument("--fashion", default=DEBIAN_FASHION_MNIST, help="has its IDX files")
 
     races = {name: partial(race_case, name) for name in CASES}
-    run_parts(__doc__, {"command": time_commands, **races}, 15, options)
+    run_parts(__doc__, {"command": time_commands, "start": against_imports, **races}, 15, options)
 
 
 if __name__ == "__main__":

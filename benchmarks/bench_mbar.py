@@ -17,7 +17,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness import in_new_process, median_times, run_parts, seconds_and_peak_bytes, show
+from harness import (
+    in_new_process,
+    median_times,
+    race_commands,
+    run_parts,
+    seconds_and_peak_bytes,
+    show,
+)
 from hotloop.files import shipped_recipes
 from hotloop.loop import Loop
 from hotloop.loop.clock import COMPILED
@@ -26,7 +33,7 @@ from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem
 from hotloop.mbar.solvers import SOLVERS, Solver, unevaluated
 from hotloop.measure import race
-from mbar_peers import PROTOCOLS, SETS, Peer, fastmbar, pymbar_with, real_set
+from mbar_peers import PROTOCOLS, SETS, Peer, fastmbar, pymbar_with, real_set, stored_set
 
 REPLICATES, PYMBAR_REPLICATES = 200, 10
 RIGHT_WITHIN = 1e-4  # kT; a peer that misses by more has not solved the problem
@@ -122,6 +129,17 @@ def first_calls(who: str, name: str, slices: int) -> tuple[float, int]:
     return seconds, compilations
 
 
+def command(rounds: int) -> None:
+    """The recipe, with its checks, tables and plots, against scripts that only solve."""
+    path = str(stored_set("abfe_complex"))
+    scripts = {
+        label: f"import numpy, pymbar; data = numpy.load({path!r}); "
+        f"pymbar.MBAR(data['u_kn'], data['N_k']{options}).compute_free_energy_differences()"
+        for label, options in (("pymbar", ""), ("pymbar, from BAR", ", initialize='BAR'"))
+    }
+    race_commands("mbar", [f"input='{path}'"], scripts, rounds)
+
+
 def method_and_loop(rounds: int) -> None:
     """The iterations alone, from data that is already on the device."""
     rows = []
@@ -203,6 +221,7 @@ def main() -> None:
     parts: dict[str, Callable[[argparse.Namespace], None]] = {
         "memory": lambda args: memory(),
         "cold": lambda args: cold(args.rounds),
+        "command": lambda args: command(args.rounds),
         "loop": lambda args: method_and_loop(args.rounds),
         "warm": lambda args: warm_and_bootstrap(args.rounds),
         "fastmbar": lambda args: against_fastmbar(args.rounds),

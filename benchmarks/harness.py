@@ -76,6 +76,22 @@ def run_recipe(name: str, *overrides: str, env: Mapping[str, str] | None = None)
     return Cost(wall_s, peak_bytes, timing)
 
 
+def race_commands(name: str, overrides: list[str], scripts: Mapping[str, str], rounds: int) -> None:
+    """A recipe's command against Python scripts, in turns, after a first turn to fill caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        rivals: dict[str, Callable[[], Any]] = {
+            label: partial(seconds_and_peak_bytes, ["-c", script], folder)
+            for label, script in scripts.items()
+        }
+        rivals[name] = partial(run_recipe, name, *overrides, env={"HOTLOOP_CACHE_DIR": folder})
+        seconds = {label: times.rounds_s for label, times in race(rivals, rounds).items()}
+    rows = [
+        [label, np.median(seconds[label]), *cells]
+        for label, cells in against(seconds, next(iter(scripts))).items()
+    ]
+    show("From start to exit, with a warm cache", rows, ["command", "s", "ratio", "quartiles"])
+
+
 def seconds_and_peak_bytes(
     arguments: list[str], folder: str, env: Mapping[str, str] | None = None
 ) -> tuple[float, int]:

@@ -34,6 +34,11 @@ PROTOCOLS = {
 
 
 def real_set(name: str) -> tuple[Any, Any]:
+    with np.load(stored_set(name)) as arrays:
+        return arrays["u_kn"], arrays["N_k"]
+
+
+def stored_set(name: str) -> Path:
     """From the alchemtest package (CC0), parsed once."""
     path = cache_dir() / "mbar_bench" / f"{name}.npz"
     if not path.exists():
@@ -41,8 +46,7 @@ def real_set(name: str) -> tuple[Any, Any]:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
             np.savez(file, u_kn=u_kn, N_k=N_k)
-    with np.load(path) as arrays:
-        return arrays["u_kn"], arrays["N_k"]
+    return path
 
 
 def pymbar_with(protocol: str, *, jax: bool) -> Peer:

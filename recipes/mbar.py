@@ -77,7 +77,7 @@ def build(cfg: Config) -> Task:
             raise RunFailed(f"error: {error}") from error
         report.write_tables(analysis, cfg.units, run.folder)
         run.show(report.summary(analysis, cfg.units))
-        run.finish(analysis.result(), **plots.plot_all(analysis, cfg.units))
+        run.finish(analysis.result(), **plots.drawings(analysis, cfg.units))
 
     loop = Loop(step, until=converged, **dict(cfg.loop))
     return Task(loop, start, finish, scope=lambda: jax.enable_x64(True))

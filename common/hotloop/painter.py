@@ -1,11 +1,10 @@
-"""A second process that loads Matplotlib and draws, on a core that would be idle.
+"""Other processes that load Matplotlib and draw, on cores that would be idle.
 
 A drawing is a function with its arguments bound. Its module should import neither JAX nor, at its
 top, Matplotlib: each process then loads only one of the two.
 """
 
-import functools
-import importlib
+import importlib.util
 import io
 import os
 import pickle
@@ -22,6 +21,11 @@ if TYPE_CHECKING:
 
 Drawing = Callable[[], "Figure"]
 
+MOST_PAINTERS = min(os.cpu_count() or 1, 4)
+LONG_QUEUE = 8  # drawings, which take about as long as starting another painter
+
+_painters: list["_Painter"] = []
+
 
 def png_of(figure: "Figure") -> bytes:
     file = io.BytesIO()
@@ -37,16 +41,18 @@ def png_of(figure: "Figure") -> bytes:
 
 def start() -> None:
     """A program that has loaded Matplotlib has nothing to gain, and may have set a style."""
-    if "matplotlib" not in sys.modules:
-        with suppress(OSError):  # short of memory or of handles
-            _painter()
+    if "matplotlib" not in sys.modules and not _painters:
+        _hire()
 
 
 def begin(plot: "Figure | Drawing") -> Callable[[], bytes]:
-    """What it returns gives the PNG. If the other process cannot draw it, this one does."""
+    """What it returns gives the PNG. If no other process can draw it, this one does."""
     if not callable(plot):
-        return functools.partial(png_of, plot)
-    painted = _painter().submit(plot) if _painter.cache_info().currsize else None
+        content = png_of(plot)
+        return lambda: content
+    if 0 < len(_painters) < MOST_PAINTERS and _freest().queue >= LONG_QUEUE:
+        _hire()
+    painted = _freest().submit(plot) if _painters else None
 
     def png() -> bytes:
         return painted.result() if painted and not painted.exception() else png_of(plot())
@@ -54,8 +60,18 @@ def begin(plot: "Figure | Drawing") -> Callable[[], bytes]:
     return png
 
 
+def _hire() -> None:
+    with suppress(OSError):  # short of memory or of handles
+        _painters.append(_Painter())
+
+
+def _freest() -> "_Painter":
+    return min(_painters, key=lambda painter: painter.queue)
+
+
 class _Painter:
     def __init__(self) -> None:
+        self._asked: list[Future[bytes]] = []
         self._thread = ThreadPoolExecutor(1)
         self._process: Any = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -66,8 +82,14 @@ class _Painter:
             start_new_session=True,  # out of Ctrl-C's reach: an interrupted run has plots too
         )
 
+    @property
+    def queue(self) -> int:
+        self._asked = [future for future in self._asked if not future.done()]
+        return len(self._asked)
+
     def submit(self, drawing: Drawing) -> Future[bytes]:
-        return self._thread.submit(self._ask, drawing)
+        self._asked.append(future := self._thread.submit(self._ask, drawing))
+        return future
 
     def _ask(self, drawing: Drawing) -> bytes:
         self._process.stdin.write(pickle.dumps(drawing))
@@ -75,11 +97,10 @@ class _Painter:
         return pickle.load(self._process.stdout)
 
 
-_painter = functools.cache(_Painter)
-
-
 def _serve() -> None:
     requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
+    for field in filter(None, map(importlib.util.find_spec, ("hotloop.mbar", "hotloop.flows"))):
+        sys.modules[field.name] = importlib.util.module_from_spec(field)  # not run: it loads JAX
     figure = importlib.import_module("matplotlib.figure").Figure(figsize=(1, 1))
     figure.add_subplot()
     png_of(figure)  # loads the fonts and the PNG writer, while nobody waits

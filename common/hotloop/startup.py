@@ -1,9 +1,13 @@
-"""A script imports this first, so that Ctrl-C during its slow imports prints no traceback."""
+"""A script imports this first: its slow imports get quicker, and Ctrl-C in them is clean."""
 
+import gc
 import os
 import signal
 import sys
 import traceback
+
+# Imports leave little garbage, and Python's searches for it take a fifth of their time.
+_USUAL, _RARELY = gc.get_threshold()[0], 1_000_000
 
 
 def end_at_once(*_: object) -> None:
@@ -16,8 +20,15 @@ def end_at_once(*_: object) -> None:
 
 
 def begin() -> None:
+    gc.set_threshold(_RARELY)
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, end_at_once)
+
+
+def end() -> None:
+    """The work begins, and JAX frees some arrays only when garbage is collected."""
+    if gc.get_threshold()[0] == _RARELY:
+        gc.set_threshold(_USUAL)
 
 
 def _imported_by_a_script() -> bool:

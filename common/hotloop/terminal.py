@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from hotloop.startup import end_at_once
 
+from hotloop import startup
 from hotloop.inputs import InputError, first_line
 from hotloop.loop import LoopError
 from hotloop.loop.memory import OutOfMemory, spelled
@@ -22,6 +23,7 @@ _NO_MEMORY = re.compile(
 @contextmanager
 def one_message(advice: Callable[[], str] = lambda: "") -> Iterator[None]:
     """In place of a traceback, for bad input or too little memory. `advice` is for the latter."""
+    startup.end()
     try:
         yield
     except Exception as error:

@@ -31,7 +31,7 @@ def plots_only_where_seen(request, monkeypatch):
     with ExitStack() as stack:
         if not request.node.get_closest_marker("plots"):
             monkeypatch.setenv("TESTS_DRAW_NOTHING", "1")
-            more = "hotloop.flows.plots.corner", "hotloop.mbar.plots.plot_all"
+            more = "hotloop.flows.plots.plot_corner", "hotloop.mbar.plots.drawings"
             for patch in patches_against_drawing(*more):
                 stack.enter_context(patch)
         yield

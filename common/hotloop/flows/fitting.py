@@ -42,5 +42,5 @@ class Fitting:
         storage.save(flow, run.folder / storage.FILE_NAME)
         statistics = analyse(ensemble, flow, seed)
         run.show(report.summary(ensemble, statistics))
-        corner = plots.corner(ensemble.chain, statistics.samples)
+        corner = plots.corner_drawing(ensemble.chain, statistics.samples)
         run.finish(report.result(ensemble, statistics), corner=corner)

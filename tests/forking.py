@@ -17,8 +17,7 @@ _CONTEXT.set_forkserver_preload(
 )
 _DRAWING = (
     "hotloop.painter.start",
-    "hotloop.run.plots.Plots.begin_curves",
-    "hotloop.run.plots.Plots.save",
+    "hotloop.run.plots.Plots.begin",
     "hotloop.sweep.ranking.plot_ranking",
     "hotloop.sweep.ranking.save_figure",
     "hotloop.vision.results.plot_confusion",

@@ -32,6 +32,10 @@ def plot_curves(rows: Sequence[Mapping[str, float]], shares: Collection[str] = (
             axes.set_ylim(0, 1.05)
         elif values and 0 < 20 * min(values) < max(values):
             axes.set_yscale("log")
+            if max(values) < 1000 * min(values):
+                axes.locator_params("y", subs=(1, 3))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.minorticks_off()  # they and their typeset labels would double the drawing's time
         axes.set(xlabel="step", ylabel=quantity)
         axes.locator_params("x", nbins=5)
         axes.grid(alpha=0.3)

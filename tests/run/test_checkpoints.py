@@ -67,7 +67,7 @@ def count_to(steps, folder):
 @pytest.fixture
 def undrawn(monkeypatch, caplog):
     caplog.set_level("WARNING", "hotloop")  # xdist cannot pass on a log of names that are no text
-    monkeypatch.setattr("hotloop.run.plots.Plots.save", lambda *_: None)
+    monkeypatch.setattr("hotloop.run.plots.Plots.begin", lambda *_: None)
 
 
 @pytest.mark.usefixtures("undrawn")

@@ -16,6 +16,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
+from hotloop import painter
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.launch import device
@@ -59,6 +60,7 @@ def run_command(
             arguments = for_hydra(sys.argv[1:], schema, configs)
             sys.argv[1:] = sparing_files(arguments, issubclass(schema, ResumableConfig))
             if not shows_help(configs):
+                painter.start()
                 run_jobs()
 
 

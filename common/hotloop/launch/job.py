@@ -11,7 +11,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from hotloop import painter
 from hotloop.launch import cluster, device, migrations
 from hotloop.launch.arguments import key_of
 from hotloop.launch.auto.choice import LoaderFor, with_winner, without_auto
@@ -98,7 +97,6 @@ def opened_job(
     ):
         cleanup.enter_context((cautions := Cautions(folder)).gathering())
         if jax.process_index() == 0:
-            painter.start()
             cleanup.enter_context(claimed(folder))
             if not resumed:
                 require_unused(folder)

@@ -1,6 +1,7 @@
 """Overlap, free energy, convergence and profile, from plain arrays: drawings for the painter."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,15 +19,30 @@ MOST_STATES_LABELLED = 32
 def overlap(chances: Array) -> "Figure":
     side = min(4 + 0.2 * len(chances), 10)
     figure, axes = _figure("Overlap", "taken for state", "a sample of state", (side + 1.2, side))
-    image = axes.imshow(chances, cmap="Blues", vmin=0)
+    image = axes.imshow(chances, cmap="Blues", vmin=0, interpolation="nearest")
     figure.colorbar(image, shrink=0.7, label="probability")
     axes.locator_params(nbins=16, integer=True)
     if len(chances) <= MOST_STATES_LABELLED:
-        for i, j in np.argwhere(chances >= 0.005):
-            colour = "white" if chances[i, j] > chances.max() * 0.6 else "black"
-            text, size = f"{chances[i, j]:.2f}".removeprefix("0"), 9 if len(chances) < 16 else 6.5
-            axes.text(j, i, text, ha="center", va="center", color=colour, fontsize=size)
+        _write_in_cells(axes, chances)
     return figure
+
+
+def _write_in_cells(axes: "Axes", chances: Array) -> None:
+    """As a scatter's markers: hundreds of `axes.text` would take longer than the solve."""
+    from matplotlib.textpath import TextPath
+    from matplotlib.transforms import Affine2D
+
+    @cache
+    def centred(text: str) -> Any:
+        path = TextPath((0, 0), text, size=9 if len(chances) < 16 else 6.5)
+        corners = path.vertices[path.codes != path.CLOSEPOLY]
+        return path.transformed(Affine2D().translate(*-(corners.min(0) + corners.max(0)) / 2))
+
+    rows, columns = np.nonzero(chances >= 0.005)
+    shown = chances[rows, columns]
+    colours = np.where(shown > 0.6 * chances.max(), "white", "black")
+    markers = axes.scatter(columns, rows, s=1, c=list(colours), linewidths=0)
+    markers.set_paths([centred(f"{x:.2f}".removeprefix("0")) for x in shown])
 
 
 def free_energy(
@@ -101,4 +117,6 @@ def _figure(
 
     figure, (width, height) = Figure(figsize=size), size
     figure.subplots_adjust(1.1 / width, 0.55 / height, 1 - 0.2 / width, 1 - 0.35 / height)
-    return figure, figure.add_subplot(title=title, xlabel=x, ylabel=y)
+    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    axes.set_title(title, y=1)
+    return figure, axes

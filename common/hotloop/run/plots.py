@@ -24,23 +24,27 @@ log = logging.getLogger(__name__)
 class Plots:
     def __init__(self, folder: Path) -> None:
         self._folder, self._taken = folder, set[str]()
-        self._curves: dict[int, Callable[[], bytes]] = {}  # by their number of rows
+        self._begun: dict[str, Callable[[], bytes]] = {}
+        self._rows_drawn = 0
 
     def spare_what_is_there(self) -> None:
         """A recipe's own plots have names that are not known until the run has ended."""
         self._taken = {entry.name for entry in self._folder.iterdir()}
 
     def begin_curves(self, rows: Sequence[Row]) -> None:
-        if rows and len(rows) not in self._curves:
-            drawing = partial(plot_curves, list(rows), (TRACE_COLUMN, NVML_COLUMN))
-            self._curves = {len(rows): painter.begin(drawing)}
+        if len(rows) > self._rows_drawn:
+            self.begin({"curves": partial(plot_curves, list(rows), (TRACE_COLUMN, NVML_COLUMN))})
+            self._rows_drawn = len(rows)
 
-    def save(self, rows: Sequence[Row], plots: Mapping[str, Plot]) -> None:
-        self.begin_curves(rows)
-        begun = {name: painter.begin(plot) for name, plot in plots.items()}
-        for name, png in {"curves": self._curves.pop(len(rows)), **begun}.items():
+    def begin(self, plots: Mapping[str, Plot]) -> None:
+        self._begun |= {name: painter.begin(plot) for name, plot in plots.items()}
+
+    def save(self) -> None:
+        """Wait for those that were begun."""
+        for name, png in self._begun.items():
             with atomic_write(self._folder / self._free(name)) as file:
                 file.write(png())
+        self._begun, self._rows_drawn = {}, 0
 
     def _free(self, name: str) -> str:
         names = itertools.chain([f"{name}.png"], (f"{name}-{n}.png" for n in itertools.count(2)))

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -96,6 +97,7 @@ class Recorder:
         self._earlier = Timing(0.0, 0, 0.0, 0)  # before a resume
         self._restored = False
         self._plots = Plots(self.folder)
+        self._write: Callable[[Callable[[], None]], object] = operator.call  # or put it off
         self._cleanup, self._deferral = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:
@@ -242,13 +244,17 @@ class Recorder:
         if (share := timing.loader_wait_s / timing.run_s) > LOADER_MATTERS_FROM:
             log.warning("The device waited for the loader for %.0f%% of the run.", 100 * share)
         self._metrics.catch_up()
-        self._plots.save(self._metrics.rows, plots)
-        record = self._record(result)
+        self._plots.begin_curves(self._metrics.rows)
+        self._plots.begin(plots)
+        self._write(partial(self._write_files, self._record(result)))
+
+    def _write_files(self, record: Mapping[str, Any]) -> None:
+        self._plots.save()
         save_json(record, self.folder / files.RESULT_FILE)  # last, as the sign that all is there
         self.logger.finish(record)
         if not self.labels.member:
             log.info("Results are in %s", self.folder)
-            for warning in result.get("warnings", ()):
+            for warning in record["result"].get("warnings", ()):
                 print(f"warning: {warning}", file=sys.stderr)
 
     def _read_end(self) -> bool:

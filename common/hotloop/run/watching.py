@@ -43,6 +43,19 @@ def watching_all(runs: Sequence["Recorder"], loop: Loop, folder: Path) -> Iterat
     first._deferral.enter_context(deferring_signals(signals))
 
 
+@contextmanager
+def writing_last(runs: Sequence["Recorder"]) -> Iterator[None]:
+    """Finish the runs in this block. None then waits for another's plots to be drawn."""
+    writes: list[Callable[[], None]] = []
+    for run in runs:
+        run._write = writes.append
+    try:
+        yield
+    finally:
+        for write in writes:
+            write()
+
+
 def _saving(run: "Recorder") -> Callable[[], None]:
     return run._keeper.saving(run._metrics.rows)
 

@@ -33,7 +33,7 @@ def plot_confusion(labels: ArrayLike, predictions: ArrayLike, classes: Sequence[
     figure = Figure(figsize=(width, height))
     place = margin / width, margin / height, side / width, side / height
     axes = figure.add_axes(place, xlabel="predicted class", ylabel="true class")
-    axes.set_title(f"Test set: {np.equal(labels, np.asarray(predictions)).mean():.1%} correct")
+    axes.set_title(f"Test set: {np.equal(labels, np.asarray(predictions)).mean():.1%} correct", y=1)
     extent = (-0.5, n - 0.5, n - 0.5, -0.5)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, extent=extent)
     bar = axes.inset_axes((1 + 0.2 / side, 0.15, 0.18 / side, 0.7))

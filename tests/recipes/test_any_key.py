@@ -76,7 +76,7 @@ RECIPES = {
     "build": SHARED.format(base="launch", lr="cfg.lr") + WITH_BUILD,
     "released": SHARED.format(base="run", lr="rates.lr") + WITHOUT_BUILD,
 }
-HALVING = "sweep.goal=[0,1,2,3]", "sweep.halving=2", "sweep.first_cut=2"
+HALVING = "sweep.goal=[0,1,2,3,2.5]", "sweep.halving=2", "sweep.first_cut=2"
 both_kinds = pytest.mark.parametrize("walk", RECIPES, indirect=True)
 
 
@@ -134,7 +134,7 @@ def test_a_random_search_repeats_and_resumes(walk):
 def test_halving_drops_the_worst_for_good(walk, compilations, method, programs):
     folder = walk(*HALVING, f"sweep.method={method}")
     assert compilations.count("jit(chunk)") == programs
-    ends = ["3 steps 9", "2 dropped 4", "1 dropped 2", "0 dropped 2"]
+    ends = ["3 steps 9", "2.5 steps 9", "2 dropped 4", "1 dropped 2", "0 dropped 2"]
     assert ranked(folder, "goal", "stopped", "at_step") == ends
     before = files_in(folder)
     assert files_in(walk(f"resume={folder}", folder=folder)) == before

@@ -37,7 +37,7 @@ def test_no_choice_is_drawn_twice():
 
 def test_cuts_fall_on_the_ends_of_chunks():
     assert cuts_for(27, 3, steps=5000, every=1000, first=None) == [Cut(1000, 9), Cut(3000, 3)]
-    assert cuts_for(3, 2, steps=5000, every=100, first=250) == [Cut(300, 2), Cut(600, 1)]
+    assert cuts_for(5, 2, steps=5000, every=100, first=250) == [Cut(300, 3), Cut(600, 2)]
 
 
 def test_a_setting_is_judged_by_the_mean_of_its_seeds():

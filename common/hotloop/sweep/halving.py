@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
 LAST_CUT = 2 / 3  # of the steps: a later one would save next to nothing
+FINALISTS = 2  # a small lead in mid-run says little, so the end decides between the last two
 
 
 class Cut(NamedTuple):
@@ -19,15 +20,15 @@ class Standing(NamedTuple):
 
     setting: Hashable  # which its seeds share
     step: int
-    score: float
+    score: float  # its best so far: the last would hold a high rate's noise against it
 
 
 def cuts_for(settings: int, factor: int, steps: int, every: int, first: int | None) -> list[Cut]:
     """Each keeps one setting in `factor`, and comes `factor` times as late as the one before."""
     step = every * math.ceil((first or steps / 10) / every)
-    cuts = []
-    while settings > 1 and step <= LAST_CUT * steps:
-        settings = math.ceil(settings / factor)
+    cuts, fewest = [], FINALISTS if settings > FINALISTS else 1
+    while settings > fewest and step <= LAST_CUT * steps:
+        settings = max(math.ceil(settings / factor), fewest)
         cuts.append(Cut(step, settings))
         step *= factor
     return cuts

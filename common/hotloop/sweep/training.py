@@ -4,7 +4,7 @@ import logging
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass, replace
 from typing import Any, Literal
@@ -41,10 +41,9 @@ class Member:
 
     @property
     def standing(self) -> Standing:
-        score = objective_of(self.run.objective, self.run.rows[-1]) if self.run.rows else None
-        failed = score is None or self.run.failure
-        step = int(self.run.rows[-1]["step"]) if self.run.rows else 0
-        return Standing(self.setting, step, math.inf if failed or score is None else score)
+        rows = self.run.rows
+        score = math.inf if self.run.failure else _best_of(rows, self.run.objective)
+        return Standing(self.setting, int(rows[-1]["step"]) if rows else 0, score)
 
 
 def train_together(
@@ -154,6 +153,11 @@ def _hand_out(member: Member, chunk: Chunk, bad_step: int) -> Iterator[tuple[Rec
         run.log(chunk)
 
 
+def _best_of(rows: Iterable[Mapping[str, Any]], objective: str | None) -> float:
+    scores = (objective_of(objective, row) for row in rows)
+    return min((score for score in scores if score is not None), default=math.inf)
+
+
 def _end(members: Iterable[Member], status: Status) -> int:
     """Those that have begun, and are still running. Returns how many."""
     runs = [member.run for member in members if member.is_running and member.schedule.start]
@@ -174,6 +178,7 @@ def _progress(run: Recorder) -> Iterator[Logger]:
 
 def _overview(objective: str | None, members: Sequence[Member]) -> dict[str, float]:
     row: dict[str, float] = {"members": len(members)}
-    if objective and (best := min(member.standing.score for member in members)) < math.inf:
+    best = _best_of((member.run.rows[-1] for member in members), objective)
+    if objective and best < math.inf:
         row[f"best {metric_of(objective_label(objective))}"] = as_shown(objective, best)
     return row

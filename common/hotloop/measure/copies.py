@@ -1,7 +1,7 @@
 """Large arrays that a step changes in a few places, but that XLA copies whole to do so."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -40,6 +40,12 @@ _BRANCH = (
 )
 
 
+class _Copied(NamedTuple):
+    bytes_per_step: int
+    name: str
+    writes: list[Any]
+
+
 def copied_arrays(subject: Subject, compiler: Compiler | None) -> Iterator[Finding]:
     """Only where the copies outweigh all else. Most programs have some, which cost little."""
     jaxpr = live(subject.jaxpr)
@@ -48,33 +54,39 @@ def copied_arrays(subject: Subject, compiler: Compiler | None) -> Iterator[Findi
     if not any(bytes_of(eqn.outvars[0]) >= least for eqn in _writes(jaxpr)):
         return
 
-    names = list(named_leaves("state", subject.state))
-    copied = []
-    for (argument, size), count in count_copies(_compiled(subject, compiler)).items():
-        is_state = argument in range(len(names))
-        if count >= STEPS if is_state else (argument is None and count > 2 * STEPS):
-            arrays = ((eqn, eqn.outvars[0]) for eqn in _writes(live(subject.jaxpr, argument)))
-            writes = [eqn for eqn, x in arrays if x.aval.size == size and bytes_of(x) >= least]
-            if writes:
-                array = writes[-1].outvars[0]
-                name = "an inner loop's array" if argument is None else names[argument]
-                moved = count // STEPS * bytes_of(array)
-                copied.append((moved, f"{name} ({type_name(array.aval)})", writes))
-
-    total = sum(moved for moved, _, _ in copied)
+    copied = sorted(_copied(subject, compiler, least), key=lambda each: -each.bytes_per_step)
+    total = sum(each.bytes_per_step for each in copied)
     if total > sum(work_of(eqn) * times for eqn, times in own):
-        copied.sort(key=lambda each: -each[0])
-        listed = ", ".join(name for _, name, _ in copied[:3])
+        names = ", ".join(each.name for each in copied[:3])
         more = f" and {len(copied) - 3} more" if len(copied) > 3 else ""
-        writes = copied[0][2]
-        places = " or ".join(list(dict.fromkeys(map(source_of, writes)))[:3])
+        places = list(dict.fromkeys(source_of(eqn) for each in copied for eqn in each.writes))
         yield Finding(
             "copied_array",
-            f"The compiled step copies the whole of {listed}{more}, even in a scan that donates "
+            f"The compiled step copies the whole of {names}{more}, even in a scan that donates "
             f"it: {mib(total)} of copies a step, which outweighs all its other work. It is "
-            f"written {places}.",
-            _cure(jaxpr, writes),
+            f"written {' and '.join(places[:3])}.",
+            _cure(jaxpr, copied[0].writes),
         )
+
+
+def _copied(subject: Subject, compiler: Compiler | None, least_bytes: int) -> Iterator[_Copied]:
+    names = dict(enumerate(named_leaves("state", subject.state)))
+    for (argument, size), count in count_copies(_compiled(subject, compiler)).items():
+        if argument in names and count >= STEPS:
+            name = names[argument]
+        elif argument is None and count > 2 * STEPS:  # a copy or two may only start it off
+            name = "an inner loop's array"
+        else:
+            continue
+        writes = [
+            eqn
+            for eqn in _writes(live(subject.jaxpr, only=argument))
+            if eqn.outvars[0].aval.size == size and bytes_of(eqn.outvars[0]) >= least_bytes
+        ]
+        if writes:
+            array = writes[-1].outvars[0]
+            title = f"{name} ({type_name(array.aval)})"
+            yield _Copied(count // STEPS * bytes_of(array), title, writes)
 
 
 def _writes(jaxpr: Any) -> Iterator[Any]:

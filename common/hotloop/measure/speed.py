@@ -104,10 +104,12 @@ def measure_speed(subject: Subject, recompiles: bool) -> Speed:
         return _seconds(rival, fresh()) / steps
 
     def steps_in_a_round(loop: Callable[[int, PyTree], PyTree]) -> int:
+        def trial_s(steps: int) -> float:
+            """The first of all compiles, and any may be held up."""
+            return min(step_s(partial(loop, steps), steps) for _ in range(2))
+
         steps = 2
-        step_s(partial(loop, steps), steps)  # compiles
-        # The first steps find cold caches, so a short trial would make the rounds too short.
-        while (seconds := step_s(partial(loop, steps), steps)) * steps < ROUND_S / 4:
+        while (seconds := trial_s(steps)) * steps < ROUND_S / 4:  # too short to go by
             steps *= 8
         return max(round(ROUND_S / seconds), 4)
 

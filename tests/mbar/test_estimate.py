@@ -202,3 +202,10 @@ def test_a_gpus_layout_gives_the_same_answers(ours, monkeypatch, block):
     assert_same(estimate.f, ours.f)
     assert_same(estimate.df, ours.df)
     assert_same(replicates, ours.bootstrap(3))
+
+
+@pytest.mark.parametrize("error", [90, 400, 900])
+def test_a_first_guess_far_from_the_answer_loses_no_sample(ours, error):
+    """Seen from there, some states' factors are too faint to be stored as exponentials."""
+    mixture, _ = Problem(Energies.checked(U, N), guess=error * np.array([0.0, 1, 1, 0])).solve()
+    assert_same(mixture.f - mixture.f[0], ours.f[1:] - ours.f[1])

@@ -10,15 +10,18 @@ import numpy as np
 from hotloop.mbar.energies import Energies, Floats
 
 GPU_BLOCK = 2**25  # numbers, at most
+FAINT = -300  # the log of a factor that counts only if f moves far from the first guess
 
 
 class Samples(NamedTuple):
     """Sampled states only. Padding has a count or a weight of 0.
 
     What is constant is worked out here, as each operation in the solver adds to its compilation.
+    That includes the exponentials, which would be half of each iteration on a CPU. A faint factor
+    could underflow, so it stays a logarithm, and is known by its sign. On a GPU they all do.
     """
 
-    energies: Any  # [block, state, sample], less the first guess and each sample's lowest
+    factors: Any  # [block, state, sample]: exp(first guess - u), over each sample's largest
     root_weights: Any  # [block, sample]: of 1, or of how often a bootstrap drew the sample
     counts: Any  # [state]
     log_counts: Any
@@ -36,14 +39,17 @@ def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Sa
     on_cpu = jax.default_backend() == "cpu"
     states, width, blocks, room = (_cpu_shape if on_cpu else _gpu_shape)(len(sampled), count)
     blocked, roots = _aligned(room, states, width), _aligned(room, width)
-    blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = roots[blocks - 1] = 0
+    blocked[:blocks, len(sampled) :] = blocked[blocks - 1] = 1
+    roots[blocks - 1] = 0
 
     rows = sampled if len(sampled) < len(u_kn) else slice(None)  # a slice does not copy
     for index, block in enumerate(blocked[:blocks]):
         part = slice(index * width, (index + 1) * width)
         u = u_kn[:, part if kept is None else kept[part]][rows]
-        shifted = np.subtract(u, guess[:, None], out=block[: len(u), : u.shape[1]])
-        shifted -= shifted.min(axis=0)
+        logs = np.subtract(guess[:, None], u, out=block[: len(u), : u.shape[1]])
+        logs -= logs.max(axis=0)
+        if on_cpu:
+            np.exp(logs, out=logs, where=logs > FAINT)
     roots.reshape(-1)[:count] = 1 if weights is None else np.sqrt(weights[kept])
 
     counts = np.zeros(states)

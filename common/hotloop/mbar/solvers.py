@@ -17,7 +17,7 @@ from jax.scipy.linalg import cho_solve
 from hotloop.mbar.samples import Samples
 
 LONGEST_STEP = 100  # kT
-SAFE_EXPONENT = 600
+NEAR = 100  # kT from the first guess, within which faint factors stay negligible
 SAFE_STEP = 0.8  # kT; over less, the curvature changes too little for Newton to go uphill
 
 
@@ -63,21 +63,22 @@ SOLVERS: dict[SolverName, Solver] = {"newton": newton, "adaptive": adaptive}
 
 
 def evaluate(f: jax.Array, samples: Samples) -> Point:
-    log_factors = (f + samples.log_counts)[:, None]
-    # Each sample's lowest energy is 0, so only an f far from the first guess needs guarding.
-    in_range = abs(f).max() < SAFE_EXPONENT
+    log_scales = (f + samples.log_counts)[:, None]
+    scales, near = jnp.exp(log_scales), abs(f).max() < NEAR
     # On a GPU, the host would wait for the device to decide each branch, and each turn of a loop.
     fixed = samples.blocks is None
-    blocks = len(samples.energies) if fixed else samples.blocks
+    blocks = len(samples.factors) if fixed else samples.blocks
 
     def add_block(i: jax.Array, shared: jax.Array) -> jax.Array:
-        def logits() -> jax.Array:
-            return log_factors - samples.energies[i]
+        def by_products() -> jax.Array:
+            return scales * jnp.maximum(samples.factors[i], 0)
 
-        if fixed:
-            terms = _scaled_exp(logits())
-        else:
-            terms = lax.cond(in_range, lambda: jnp.exp(logits()), lambda: _scaled_exp(logits()))
+        def by_logarithms() -> jax.Array:
+            factors = samples.factors[i]
+            logs = factors if fixed else jnp.where(factors > 0, jnp.log(factors), factors)
+            return jnp.exp(log_scales + logs - (log_scales + logs).max(axis=0))
+
+        terms = by_logarithms() if fixed else lax.cond(near, by_products, by_logarithms)
         total = np.ones(len(f)) @ terms  # XLA multiplies faster than it sums columns
         shares = terms * (samples.root_weights[i] / total)
         return shared + shares @ shares.T
@@ -86,10 +87,6 @@ def evaluate(f: jax.Array, samples: Samples) -> Point:
     gradient = shared.sum(axis=1) - samples.counts
     residual = (abs(gradient) * samples.inverse_counts).max()
     return Point(f, shared, gradient, residual, stride=jnp.float64(1))
-
-
-def _scaled_exp(logits: jax.Array) -> jax.Array:
-    return jnp.exp(logits - logits.max(axis=0))
 
 
 def _newton_step(point: Point, samples: Samples, damping: jax.Array | float) -> jax.Array:

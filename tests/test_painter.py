@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from processes import has_ended
-from support import RECIPE
+from support import RECIPE, recipe_file
 
 PROGRAM = f"""
 import psutil, runpy, sys
@@ -29,3 +29,41 @@ def test_another_process_draws_the_same_plots_or_else_this_one_does(tmp_path):
         assert "Traceback" not in done.stderr and "Exception" not in done.stderr
     for name in ("curves.png", "confusion.png"):
         assert (tmp_path / "alive" / name).read_bytes() == (tmp_path / "killed" / name).read_bytes()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "overrides", "plots"),
+    [
+        ("mbar", [], 4),
+        ("flow", ["steps=2", "ensemble=1"], 2),
+        ("image_classif", ["steps=2", "sweep.seeds=12"], 24),
+    ],
+)
+def test_every_plot_of_a_run_is_drawn_elsewhere(tmp_path, name, overrides, plots):
+    program = f"""
+import runpy
+from hotloop import painter
+drawn, png_of = [], painter.png_of
+painter.png_of = lambda figure: drawn.append(figure) or png_of(figure)
+runpy.run_path({str(recipe_file(name))!r}, run_name="__main__")
+assert not drawn
+"""
+    arguments = [sys.executable, "-c", program, "hydra.run.dir=run", *overrides]
+    subprocess.run(arguments, cwd=tmp_path, check=True)
+    found = [path for path in tmp_path.rglob("*.png") if path.stem != "ranking"]
+    assert len(found) == plots
+    assert len({path.read_bytes() for path in found}) > plots / 2
+
+
+def test_the_collector_is_spared_only_during_a_scripts_imports():
+    program = """
+import gc
+usual = gc.get_threshold()
+import hotloop.startup
+assert gc.get_threshold() > usual
+from hotloop.terminal import one_message
+with one_message():
+    assert gc.get_threshold() == usual
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -16,6 +16,7 @@ _TOOLS = {
     "plan": ("hotloop.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
     "predict": ("hotloop.vision.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
     "rank": ("hotloop.sweep.ranking", "SWEEP_FOLDER"),
+    "sample": ("hotloop.sampling", "RUN_FOLDER [--prompt TEXT] [--length BYTES]"),
 }
 
 

@@ -17,9 +17,11 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
+from hotloop.files import expanded
 from hotloop.inputs import InputError
 
 MAX_TEXT_BYTES = 16 * 2**30
+MAX_WHOLE_TEXT_BYTES = 2**30
 HEADER_WITHIN = 50  # lines
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -31,6 +33,30 @@ def open_text(path: Path) -> TextIO:
         raise InputError(f"{path.name} is over the limit of {MAX_TEXT_BYTES // 2**30} GiB")
     with path.open("rb") as file:
         return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
+
+
+def read_utf8(name: str) -> bytes:
+    """A whole text as UTF-8, with no byte order mark, and LF for each line's end."""
+    if not (path := expanded(name)).is_file():
+        raise InputError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
+    if path.stat().st_size > MAX_WHOLE_TEXT_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_WHOLE_TEXT_BYTES // 2**30} GiB")
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    pieces = []
+    with path.open(encoding=encoding) as file:
+        try:
+            while piece := file.read(2**22):
+                pieces.append(piece.encode())
+        except UnicodeDecodeError as error:
+            if b"\0" not in error.object:
+                raise InputError(f"{path} is not UTF-8 text: save it in that encoding") from error
+            pieces.append(error.object)
+    if b"\0" in (text := b"".join(pieces)):
+        raise InputError(f"{path} is a binary file, not plain text: unpack it, or export its text")
+    if not text:
+        raise InputError(f"{path} is empty")
+    return text
 
 
 def first_lines(file: TextIO) -> Iterator[str]:

@@ -64,6 +64,8 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
     if name == "image_classif":
         run("rank.py", "out")
         run("predict.py", "out", "out/curves.png")
+    if name == "language_model":
+        run("sample.py", "out")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +73,7 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
     [
         ("mbar", "vision flows compare copying released.py training.yaml optimizer"),
         ("flow", "vision mbar compare diagnosis.py model"),
+        ("language_model", "vision mbar flows compare optimizer"),
         ("image_classif", "mbar flows pretrained.py resnet20.yaml finetune.yaml"),
         ("resnet", "mbar flows mlp.yaml armijo.yaml image_classif.yaml"),
     ],

@@ -17,6 +17,7 @@ from support import ROOT, recipe_file
         ("resnet", "data=idx"),
         ("flow", ""),
         ("mbar", ""),
+        ("language_model", ""),
     ],
 )
 def test_help_explains_every_key(command, capsys, name, choices):

@@ -17,7 +17,7 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> None:
     parser.add_argument(
         "--thin",
         action="store_true",
-        help="seven files that import hotloop; by default, every module that the recipe needs",
+        help="a few files that import hotloop; by default, every module that the recipe needs",
     )
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="with --thin, settings for its config"

@@ -29,6 +29,7 @@ QUICK_RUN = {
     "image_classif": ["steps=200", "every=100"],
     "resnet": ["model=resnet8", "steps=20", "every=10"],
     "flow": ["steps=100"],
+    "language_model": ["steps=40", "every=20"],
     "mbar": ["convergence=0"],
 }
 IGNORED = "__pycache__/\n.venv/\noutputs/\nmultirun/\n"
@@ -48,6 +49,8 @@ def project_files(name: str) -> dict[Path, str]:
     tools = {"rank.py": "hotloop.sweep.ranking"} if trains else {}
     if "hotloop.vision.saved" in modules:
         tools["predict.py"] = "hotloop.vision.predict"
+    if name == "language_model":
+        tools["sample.py"] = "hotloop.sampling"
     for script, module in tools.items():
         files[Path(script)] = filled("tool.py", module=module)
         examples += f"\npython {script} --help"

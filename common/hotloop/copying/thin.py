@@ -19,7 +19,7 @@ from hotloop.launch import Recipe, load_recipe
 from hotloop.launch.arguments import key_of
 from hotloop.launch.help import comments_for
 
-_MODELS = {
+_MODELS = {  # of the recipes whose model is not in their own file
     "image_classif": "hotloop.vision.models",
     "resnet": "hotloop.vision.resnet",
     "flow": "hotloop.flows.maf",
@@ -33,29 +33,31 @@ def thin_files(name: str, overrides: Sequence[str]) -> dict[Path, str]:
     for override in overrides:
         if key_of(override).partition(".")[0] in _CHOSEN_AT_RUN_TIME:
             raise InputError(f"{override} belongs to a run: give it when you start the copy")
-    file, module = shipped("recipes") / f"{name}.py", _MODELS[name]
-    recipe, model = load_recipe(file), file_of(module)
-    assert model
+    file, module = shipped("recipes") / f"{name}.py", _MODELS.get(name)
+    recipe, model = load_recipe(file), module and file_of(module)
     recipe.configure(*overrides)  # refuses what the copy could not run
     config = _flat_config(recipe, overrides).replace(f"_target_: {module}.", "_target_: model.")
     source = _own_source(file.read_text(encoding="utf-8"), module)
     summary, _, examples = (ast.get_docstring(ast.parse(source)) or "").partition("\n\n")
     if own_class := re.search(r"_target_: (model\.\w+)", config):
         examples += f"\nhotloop predict RUN_FOLDER IMAGES --trust {own_class[1]}"
+    if name == "language_model":
+        examples += f"\nhotloop sample RUN_FOLDER --recipe {file.name}"
     quick = [each for each in QUICK_RUN[name] if key_of(each) not in _WRITTEN_OUT]
     facts = {"name": name, "version": metadata.version("hotloop")}
+    readme = filled("README_thin.md", summary=summary, examples=examples, **facts)
     return {
         Path(file.name): source,
-        Path("model.py"): model.read_text(encoding="utf-8"),
+        **({Path("model.py"): model.read_text(encoding="utf-8")} if model else {}),
         Path(f"{name}.yaml"): config,
-        Path("README.md"): filled("README_thin.md", summary=summary, examples=examples, **facts),
+        Path("README.md"): readme if model else re.sub(r"\| `model.py` .*\n", "", readme),
         Path("test_smoke.py"): filled("test_smoke.py", name=name, quick=repr(quick)),
         Path("requirements.txt"): f"{_installed_hotloop()}\n",
         Path(".gitignore"): IGNORED,
     }
 
 
-def _own_source(text: str, module: str) -> str:
+def _own_source(text: str, module: str | None) -> str:
     """Beside its config and model, without the examples that choose from a written-out group."""
     text = re.sub(rf"python recipes/.* ({'|'.join(_WRITTEN_OUT)})=.*\n", "", text)
     text = text.replace("recipes/", "").replace('"../conf"', '"."')

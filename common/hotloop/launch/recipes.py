@@ -130,13 +130,17 @@ class Recipe:
 
 def load_recipe(file: str | Path) -> Recipe:
     """The recipe in a file, which does not run."""
-    file = expanded(file).absolute()
-    if str(file.parent) not in sys.path:
-        sys.path.insert(0, str(file.parent))  # as `python FILE` would
-    for value in runpy.run_path(str(file), run_name=_LOADED).values():
+    for value in names_in(file := expanded(file).absolute()).values():
         if isinstance(value, Recipe):
             return value
     raise InputError(f"{file} has no function under hotloop.launch's @recipe")
+
+
+def names_in(file: Path) -> dict[str, Any]:
+    """All that a recipe's file defines."""
+    if (folder := str(file.absolute().parent)) not in sys.path:
+        sys.path.insert(0, folder)  # as `python FILE` would
+    return runpy.run_path(str(file.absolute()), run_name=_LOADED)
 
 
 def load_work(

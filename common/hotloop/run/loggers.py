@@ -88,7 +88,7 @@ class Console(Logger):
             return
         lines = [_pairs(numbers)] if numbers else []
         for name, path in media.items():
-            shown = _printable(path.read_text("utf-8")) if path.suffix == ".txt" else path
+            shown = printable(path.read_text("utf-8")) if path.suffix == ".txt" else path
             lines.append(f"{name}: {shown}")
         tqdm.write(textwrap.indent("\n".join(lines), "    "))
         sys.stdout.flush()
@@ -110,7 +110,7 @@ class Console(Logger):
         )
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """An untrained model may write control codes, or letters that the terminal lacks."""
     text, encoding = re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", "?", text), sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "replace").decode(encoding)

@@ -20,7 +20,7 @@ from hotloop.run.identity import Identity
 from hotloop.run.restoring import read_checkpoint
 
 # The fields of a state that are taken over. The optimizer and the schedule start afresh.
-FIELDS = "params", "frozen", "batch_stats", "smoothed"
+FIELDS = "params", "frozen", "batch_stats", "smoothed", "model"
 MODEL_FILE = "model.safetensors"
 _FIELD = re.compile(r"^state\.(params|frozen|batch_stats)\.((params|batch_stats)\.)?")
 _UNFAIR = "this run's scores are too good."
@@ -182,7 +182,7 @@ def _classes_of(folder: Path) -> list[str]:
 def _saved_model(path: Path) -> Stored:
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            classes = json.loads((file.metadata() or {})["hotloop"])["classes"]
+            classes = json.loads((file.metadata() or {})["hotloop"]).get("classes", [])
             arrays = {f"state.{n.replace('/', '.')}": file.get_tensor(n) for n in list(file.keys())}
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InputError(f"init: {path} is no run's saved model ({first_line(error)})") from error

@@ -94,19 +94,19 @@ def generate(model: Transformer, cfg: Config) -> str:
     """The prompt, at the start of a line, and `sample_length` bytes more."""
     given = np.frombuffer(f"\n{cfg.prompt}".encode(errors="surrogateescape"), np.uint8)
     noise = cfg.temperature * jax.random.gumbel(jax.random.key(cfg.seed), (cfg.sample_length, 256))
-    written = np.asarray(_continue(model, given, noise))
-    return written[1:].tobytes().decode(errors="replace")
+    return np.asarray(continued(model, given, noise))[1:].tobytes().decode(errors="replace")
 
 
 @jax.jit
-def _continue(model: Transformer, given: jax.Array, noise: jax.Array) -> jax.Array:
-    def write(text: jax.Array, end: jax.Array) -> tuple[jax.Array, None]:
+def continued(model: Transformer, given: jax.Array, noise: jax.Array) -> jax.Array:
+    def write(text: jax.Array, inputs: Any) -> tuple[jax.Array, None]:
+        (end, noise), context = inputs, model.places.num_embeddings
         first = jnp.maximum(end - context, 0)
         logits = model(text[None, first + jnp.arange(context)])[0, end - first - 1]
-        return text.at[end].set(jnp.uint8((logits + noise[end - len(given)]).argmax())), None
+        return text.at[end].set(jnp.uint8((logits + noise).argmax())), None  # Gumbel's draw
 
-    context, text = model.places.num_embeddings, jnp.pad(given, (0, len(noise)))
-    return jax.lax.scan(write, text, jnp.arange(len(given), len(text)))[0]
+    ends = len(given) + jnp.arange(len(noise))
+    return jax.lax.scan(write, jnp.pad(given, (0, len(noise))), (ends, noise))[0]
 
 
 def build(cfg: Config) -> Task:
@@ -150,10 +150,8 @@ def build(cfg: Config) -> Task:
 
     def finish(run: Recorder) -> None:
         run.store(lambda state, folder: save_model(state.model, folder))
-        size, loss = (
-            sum(x.size for x in jax.tree.leaves(run.last.state.model)),
-            run.last.report["valid_loss"],
-        )
+        size = sum(x.size for x in jax.tree.leaves(run.last.state.model))
+        loss = run.last.report["valid_loss"]
         run.finish({"parameters": size, "valid_loss": loss, "bits_per_byte": loss / np.log(2)})
 
     new_model = jax.jit(lambda key: Transformer(cfg, nnx.Rngs(key)))

@@ -28,6 +28,11 @@ def test_the_engines_example_runs(run_page):
     names = run_page("engine.md")
     assert names["chunk"].status is Status.CONVERGED
     assert_close(names["solutions"].state.tolist(), [[1, 2, 3]] * 8, 1e-2)
+    if "stream" in names:  # the release's page has only its first example
+        assert_close(names["model"].layers[1].kernel[:, 0], np.array([1, 2, 3]), 0.1)
+        assert names["equinox_chunk"].metrics["loss"] < 0.1  # of 14 at the start
+        np.testing.assert_array_equal(names["resumed"].state, names["unbroken"].state)
+        assert_close(names["played"].metrics["return"], 7)
 
 
 def test_every_loop_in_the_guide_learns_the_same(run_page):

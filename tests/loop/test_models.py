@@ -1,7 +1,9 @@
 """Equinox and NNX objects as a state, against the loops that their own libraries teach."""
 
 import dataclasses
+import importlib
 import warnings
+from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -10,11 +12,17 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from jax.sharding import NamedSharding, PartitionSpec
 
-from hotloop.loop import Loop, LoopError, NonFiniteError
+from harness import in_new_process
+from hotloop import sharding
+from hotloop.compare.contestant import Contestant
+from hotloop.loop import Loop, LoopError, NonFiniteError, Status, Stream
 from hotloop.loop.members import Group, Start, run_members
 from hotloop.loop.schedule import Schedule
-from support import KEY, MODES, POINTS, assert_close, slow
+from hotloop.loop.settings import Settings
+from hotloop.measure.workload import Workload
+from support import KEY, MODES, POINTS, assert_close, four_points, slow
 
 WAYS = [
     MODES["scan"],
@@ -196,6 +204,9 @@ def nnx_step(state, x, key=None):
     return state, {"loss": loss}
 
 
+LIBRARIES = {"equinox": (equinox_state, equinox_step), "nnx": (nnx_state, nnx_step)}
+
+
 def nnx_report(state, x):
     state[0].eval()  # of the report's own copy
     return {"loss": jnp.square(state[0](x) - x).mean()}
@@ -235,3 +246,44 @@ def test_tied_nnx_weights_are_not_untied_in_silence():
     layer = nnx.Linear(2, 2, use_bias=False, rngs=nnx.Rngs(0))
     with pytest.warns(UserWarning, match=r"layers\[0\].kernel and .*layers\[1\].kernel are one"):
         last(Loop(lambda model, x, key: (model, {})), nnx.Sequential(layer, layer), steps=1)
+
+
+def test_an_equinox_run_stops_on_its_report_and_goes_on_from_its_state():
+    loop = Loop(
+        lambda c, data, key: (dataclasses.replace(c, count=c.count + 1), {}),
+        until=lambda c, report: c.count >= c.limit,
+    )
+    stopped = last(loop, Counter(), steps=99)
+    assert (stopped.step, stopped.status) == (4, Status.CONVERGED)
+    assert last(loop, stopped.state).state.count == 6
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["equinox", "nnx"])
+def test_compare_runs_such_states_in_its_own_loops(library):
+    state, step = LIBRARIES[library]
+    donating = Settings(donate=True)
+    work = Workload(step, four_points, None, None, None, state(), POINTS, KEY, 4, 2, donating)
+    assert Contestant("scan", work).survey().flops > 0
+    assert_close(*(Contestant(mode, work).state_after(2) for mode in ("jit_host", "scan")))
+
+
+def train_on_devices(count):
+    """Each library's weights, from a stream whose batches the devices share."""
+    jax.config.update("jax_num_cpu_devices", count)
+    mesh, ends = sharding.mesh_of(jax.devices()), []
+    shares = mesh and NamedSharding(mesh, PartitionSpec(sharding.BATCH))
+    for state, step in LIBRARIES.values():
+        stream = Stream.of([POINTS[n : n + 8] for n in range(4)], shares)
+        assert len(jnp.asarray(stream.block(0, 1, 1)).addressable_shards[0].data[0]) == 8 // count
+        end = last(Loop(step), sharding.replicated(state(), mesh), stream).state
+        assert len(sharding.devices_of(end)) == count
+        ends += map(np.asarray, arrays_of(end))
+    return ends
+
+
+@pytest.mark.slow
+def test_two_devices_train_them_as_one_does(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    train = importlib.import_module("test_models").train_on_devices  # by a name that a child finds
+    assert_close(in_new_process(train, 2), in_new_process(train, 1))

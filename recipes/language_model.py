@@ -32,7 +32,7 @@ class Config(TrainingConfig):
     heads: Count
     dropout: Fraction
     prompt: str
-    sample_length: Annotated[int, Field(ge=0, le=10**6)]
+    sample_length: Annotated[int, Field(ge=0, le=10**5)]
     temperature: NonNegative
     objective: Literal["valid_loss"] = "valid_loss"
 

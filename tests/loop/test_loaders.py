@@ -110,6 +110,7 @@ def test_a_bad_loader_gets_one_line(source, message):
         seen(Stream.of(source))
 
 
+@pytest.mark.slow
 def test_a_stored_run_resumes_exactly_and_refuses_another_order(tmp_path):
     loop = Loop(lambda x, batch, key: (0.9 * x + batch, {}))
 

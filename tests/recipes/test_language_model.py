@@ -13,6 +13,7 @@ from hotloop import reading, sampling
 from hotloop.inputs import InputError
 from hotloop.launch.recipes import names_in
 from hotloop.run.model_file import load_model
+from processes import completed
 from support import (
     ROOT,
     assert_close,
@@ -220,3 +221,12 @@ def test_sampling_names_what_is_wrong(trained, sample):
     (trained / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(SystemExit, match="cannot be read"):
         sample(trained)
+
+
+@pytest.mark.slow
+def test_two_devices_train_as_one(trained, tmp_path):
+    completed(
+        tmp_path / "two", *SHORT, "devices=all", recipe=RECIPE, env={"JAX_NUM_CPU_DEVICES": "2"}
+    )
+    assert read_result(tmp_path / "two")["devices"] == 2
+    assert_close(read_metrics(tmp_path / "two"), read_metrics(trained), 1e-4)

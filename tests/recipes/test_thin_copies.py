@@ -10,7 +10,7 @@ import yaml
 from hotloop import cli, flows
 from hotloop.copying.command import main as copy
 from hotloop.launch import load_recipe
-from support import files_in, read_metrics, read_result, recipe_file, write_photos
+from support import files_in, read_metrics, read_result, recipe_file, slow, write_photos
 
 QUICK = {
     "image_classif": "steps=20 every=10",
@@ -37,7 +37,7 @@ def edit(file, old, new):
     sys.modules.pop("model", None)
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [slow(n) if n == "language_model" else n for n in QUICK])
 def test_it_is_small_and_gives_the_same_result(command, stored, project, name):
     copy([name, str(project), "--thin"])
     files = files_in(project)

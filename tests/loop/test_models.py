@@ -270,8 +270,7 @@ def test_compare_runs_such_states_in_its_own_loops(library):
 
 def train_on_devices(count):
     """Each library's weights, from a stream whose batches the devices share."""
-    jax.config.update("jax_num_cpu_devices", count)
-    mesh, ends = sharding.mesh_of(jax.devices()), []
+    mesh, ends = sharding.mesh_of(jax.devices()[:count]), []
     shares = mesh and NamedSharding(mesh, PartitionSpec(sharding.BATCH))
     for state, step in LIBRARIES.values():
         stream = Stream.of([POINTS[n : n + 8] for n in range(4)], shares)
@@ -284,6 +283,7 @@ def train_on_devices(count):
 
 @pytest.mark.slow
 def test_two_devices_train_them_as_one_does(monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "2")
     monkeypatch.syspath_prepend(Path(__file__).parent)
     train = importlib.import_module("test_models").train_on_devices  # by a name that a child finds
-    assert_close(in_new_process(train, 2), in_new_process(train, 1))
+    assert_close(in_new_process(train, 2), train(1))

@@ -40,6 +40,7 @@ from hotloop.measure.workload import Workload
 from hotloop.run.loggers import Logger
 from hotloop.run.recorder import Recorder
 from hotloop.run.task import Task
+from hotloop.run.watching import writing_last
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -233,9 +234,10 @@ def _sweep_by_setting(job: Job, main: Callable[[Any], Any]) -> float | None:
         with closing(members.chunks(builds)) as chunks:
             for run, chunk in chunks:
                 next(thread for thread in threads if run in thread.runs).turns.give((run, chunk))
-        for thread in threads:
-            if thread.runs:
-                thread.turns.give(None)  # it goes on to its end
+        with writing_last(members.unfinished):
+            for thread in threads:
+                if thread.runs:
+                    thread.turns.give(None)  # it goes on to its end
     finally:
         for thread in threads:
             thread.turns.close()

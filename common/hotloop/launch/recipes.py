@@ -34,6 +34,7 @@ from hotloop.launch.worker import Use
 from hotloop.loop.schedule import Schedule
 from hotloop.measure.workload import Workload
 from hotloop.run import Recorder, RunFailed, Task
+from hotloop.run.watching import writing_last
 
 _LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs
 
@@ -122,9 +123,10 @@ class Recipe:
         builds = Builds(self.build, members.configs)
         for run, chunk in members.chunks(builds):
             run.log(chunk)
-        for run in members.unfinished:
-            if run.has_ended:
-                builds.of(members.settings[run]).task.finish(run)
+        with writing_last(members.unfinished):
+            for run in members.unfinished:
+                if run.has_ended:
+                    builds.of(members.settings[run]).task.finish(run)
         return members.conclude()
 
 

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import jax
 from jax import lax
-from jax.extend.core import Literal
 
 from .jaxprs import nested_jaxprs
 from .keys import to_numpy
@@ -76,7 +75,7 @@ def form_of(jaxpr: Any, constants: list[Any]) -> Form:
         return Constant(len(constants) - 1, aval)
 
     def operand(atom: Any) -> Operand:
-        return constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
+        return constant(atom.val, atom.aval) if hasattr(atom, "val") else known[atom]
 
     consts, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
     known: dict[Any, Operand] = {var: number for number, var in enumerate(jaxpr.invars)}

@@ -22,7 +22,6 @@ from .merging import Merged, Trace, trace
 from .program import Program, Summary
 from .results import Chunk, PyTree, Status
 from .schedule import Schedule
-from .static import unwrap_static
 
 AXIS = "members"
 
@@ -40,7 +39,7 @@ class Start(NamedTuple):
 class Group(NamedTuple):
     """Members whose traces have one interface, so that they can share a program."""
 
-    starts: Sequence[Start]
+    starts: Sequence[Start]  # those with the same data share one copy of it, on the device
     vmap: bool
     devices: Sequence[Any]
     loops: Sequence[Loop] = ()  # each member's own, if they do not all run the same
@@ -56,8 +55,9 @@ class Stack:
     """A group on its devices, with a leading axis of members. `loop` says how it is run."""
 
     def __init__(self, loop: Loop, group: Group, schedule: Schedule) -> None:
-        self._loop, self._clock = loop, Clock()
-        with self._clock.compiling():
+        self._loop, clock = loop, Clock()
+        self._clock: Clock | None = clock  # for the first run, which pays for this
+        with clock.compiling():
             self._set_up(group, schedule)
 
     def _set_up(self, group: Group, schedule: Schedule) -> None:
@@ -68,12 +68,9 @@ class Stack:
         self._places = [*range(count), *[0] * (-count % len(devices))]  # as many on each device
 
         shared = all(start.data is group.starts[0].data for start in group.starts)
-        traces, states, datas, keys = [], [], [], []
-        for own, start in zip(group.loops or [loop] * count, group.starts, strict=True):
-            if shared and datas:  # it is on the device by now
-                start = start._replace(data=unwrap_static(datas[0]))
-            each, (state, data, key) = traced(own, start, schedule)
-            traces.append(each), states.append(state), datas.append(data), keys.append(key)
+        pairs = zip(group.loops or [loop] * count, group.starts, strict=True)
+        traces, starts = zip(*(traced(*pair, schedule) for pair in pairs), strict=True)
+        states, datas, keys = zip(*starts, strict=True)
         self._structures = list(map(jax.tree.structure, states))
 
         merged = Merged(tuple(dict.fromkeys(traces)))

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.files import atomic_write
-from hotloop.launch.arguments import from_wandb_agent, quoted_if_needed
+from hotloop.launch.arguments import from_agent, from_wandb_agent, quoted_if_needed
 from hotloop.launch.device import can_use_cache, warn_if_gpu_is_unused
 
 
@@ -81,3 +81,8 @@ def test_only_a_cluster_of_gpus_goes_without_the_cache(monkeypatch, backend, pro
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     monkeypatch.setattr(jax, "process_count", lambda: processes)
     assert can_use_cache() == cached
+
+
+def test_a_logged_config_leaves_it_to_the_command_line_how_the_run_is_launched():
+    logged = ["recipe=flow", "search=flow", "resume=None", "logger._target_=a.B", "input=None"]
+    assert from_agent(["resume=auto", *logged]) == ["resume=auto", logged[3], "input=null"]

@@ -60,7 +60,7 @@ def assert_each_as_alone(loops, starts, vmap):
 
 @pytest.mark.parametrize(
     ("name", "vmap"),
-    [*((name, False) for name in ("python", "scan")), *(slow(name, True) for name in USES)],
+    [("scan", False), *(slow(name, True) for name in USES)],
 )
 def test_a_number_is_lifted_out_of_wherever_it_went(name, vmap):
     loops, start = [loop_with(USES[name], a) for a in (0.3, 0.7)], Start(X, None, KEY)
@@ -68,6 +68,7 @@ def test_a_number_is_lifted_out_of_wherever_it_went(name, vmap):
     assert_each_as_alone(loops, [start] * 2, vmap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "use",
     [
@@ -109,7 +110,7 @@ def equinox_work(rate):
 
 @pytest.mark.parametrize(
     ("work", "vmap"),
-    [(nnx_work, False), (equinox_work, False), slow(nnx_work, True), slow(equinox_work, True)],
+    [(equinox_work, False), slow(equinox_work, True), slow(nnx_work, False), slow(nnx_work, True)],
 )
 def test_a_rate_that_a_model_keeps_in_its_structure_is_each_members_own(work, vmap):
     steps, states = zip(*map(work, (0.0, 0.2, 0.5)), strict=True)

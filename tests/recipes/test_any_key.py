@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from hotloop.run import Recorder
-from support import assert_close, assert_same_run, files_in, read_metrics, read_result
+from support import assert_close, assert_same_run, files_in, read_metrics, read_result, slow
 
 CONFIG = """
 defaults: [run, training, _self_]
@@ -44,7 +44,8 @@ def start(cfg):
     return run.Start((jnp.zeros(cfg.batch_size), cfg.rates), None, jax.random.key(cfg.seed))
 
 def result(cfg, run):
-    return {{f"{{side}}_gap": abs(run.last.state[0][0] - cfg.goal) for side in ["left"]}}
+    gaps = {{f"{{side}}_gap": abs(run.last.state[0][0] - cfg.goal) for side in ["left"]}}
+    return gaps | run.last.metrics
 """
 WITH_BUILD = """
 def build(cfg):
@@ -111,7 +112,7 @@ def test_shapes_and_lengths_may_differ_too(walk):
     assert_close(read_metrics(folder / "3"), read_metrics(walk("batch_size=3", "steps=5")))
 
 
-@pytest.mark.parametrize("key", ["unused", "weight_decay"])
+@pytest.mark.parametrize("key", ["unused", slow("weight_decay")])
 def test_a_key_without_effect_is_named(walk, key):
     folder = walk(f"sweep.{key}=[1,2]", "steps=1", "checkpoint.keep=0")
     assert f"{key} changes nothing" in read_result(folder / "0")["warnings"][0]
@@ -128,9 +129,7 @@ def test_a_random_search_repeats_and_resumes(walk):
         walk(f"resume={folder}", "sweep.bonus=[1]", folder=folder)
 
 
-@pytest.mark.parametrize(
-    ("method", "programs"), [("map", 1), pytest.param("vmap", 3, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("method", "programs"), [("map", 1), slow("vmap", 3)])
 def test_halving_drops_the_worst_for_good(walk, compilations, method, programs):
     folder = walk(*HALVING, f"sweep.method={method}")
     assert compilations.count("jit(chunk)") == programs
@@ -141,8 +140,11 @@ def test_halving_drops_the_worst_for_good(walk, compilations, method, programs):
 
 
 @pytest.mark.slow
-@both_kinds
-@pytest.mark.parametrize(("step", "killed"), [(2, False), (3, False), (3, True), (6, True)])
+@pytest.mark.parametrize(
+    ("walk", "step", "killed"),
+    [("build", 3, False), ("build", 6, True), ("released", 2, False), ("released", 3, True)],
+    indirect=["walk"],
+)
 def test_an_interrupted_halving_ends_as_the_unbroken_one(walk, monkeypatch, tmp_path, step, killed):
     def log(run, chunk, log=Recorder.log):
         log(run, chunk)
@@ -170,6 +172,7 @@ def test_a_wrong_objective_is_refused_before_training(walk, compilations, more):
     assert "jit(chunk)" not in compilations
 
 
+@pytest.mark.slow
 def test_an_objective_may_be_a_result_whose_name_is_computed(walk):
     record = read_result(walk("objective=left_gap", "steps=1"))
     assert record["objective"]["value"] == record["result"]["left_gap"]

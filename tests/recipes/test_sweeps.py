@@ -116,7 +116,7 @@ def test_each_shape_gets_a_program_and_its_own_saved_model(command, compilations
         ("sweep.lr=log_uniform(0,2) sweep.random=2", "needs 0 < low < high"),
         ("sweep.lr=[1,2] sweep.halfing=2", "did you mean halving"),
         ("sweep.lr=[1,2] sweep.halving=2 every=5000", "lower every"),
-        ("sweep.lr=[1,2] sweep.halving=2 data.valid=0", "needs an objective that each chunk has"),
+        slow("sweep.lr=[1,2] sweep.halving=2 data.valid=0", "an objective that each chunk has"),
         ("sweep.lr=[]", "at least 1"),
         ("sweep.lr=[1e30] optimizer=sgd steps=5", "every member failed"),
     ],

@@ -222,6 +222,7 @@ def test_notes_join_their_chunks_row(server, tmp_path):
     assert "&lt;b&gt;" in next(tmp_path.glob("wandb/*/files/media/html/*")).read_text()
 
 
+@pytest.mark.slow
 def test_a_logged_config_can_be_passed_back_as_arguments(command, monkeypatch):
     work = "logger=wandb", "logger.mode=offline", "utilization=false", "steps=2", "optimizer=sgd"
     folder = command(*work, "lr=1e-5")

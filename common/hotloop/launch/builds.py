@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.launch.config import parse_config
@@ -16,7 +17,8 @@ from hotloop.loop.lifting import same_values
 from hotloop.loop.members import Group, traced
 from hotloop.loop.merging import Trace
 from hotloop.loop.schedule import Schedule
-from hotloop.loop.streams import is_streamed, on_device
+from hotloop.loop.static import unwrap_static
+from hotloop.loop.streams import is_streamed
 from hotloop.run import Start, Task
 from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened
@@ -95,7 +97,7 @@ class Builds:
         self._build, self._configs, self._first = build, configs, configs.settings[0]
         self._tasks: dict[str, Task] = {}
         self._built: dict[str, Built] = {}
-        self._datas: list[tuple[Any, Any]] = []  # as a start had them, and on the device
+        self._datas: dict[Any, tuple[Any, Any]] = {}  # as a start had it, and on the device
         if shared is None:
             shared = [key for key in configs.declared if key in self._first]
             if not self._can_share(shared):
@@ -138,22 +140,21 @@ class Builds:
             self._tasks[repr(built_for)] = self._build(self._configs.of(built_for))
         if (name := repr((setting, built_for))) not in self._built:
             task, cfg = self._tasks[repr(built_for)], self._configs.of(setting)
-            start = task.start(cfg)
-            with task.scope():
-                start = start._replace(data=self._one_copy_of(start.data))
-            self._built[name] = Built(task, start, Schedule(cfg.steps, cfg.every, 0))
+            built = Built(task, task.start(cfg), Schedule(cfg.steps, cfg.every, 0))
+            self._built[name] = built._replace(
+                start=built.start._replace(data=self._data_of(built))
+            )
         return self._built[name]
 
-    def _one_copy_of(self, data: Any) -> Any:
-        if is_streamed(data):
+    def _data_of(self, built: Built) -> Any:
+        """On the device, where members that have the same data share one copy."""
+        if is_streamed(data := built.start.data):
             raise InputError("a sweep in one program cannot stream its data: use --multirun")
-        for given, placed in self._datas:
-            if jax.tree.structure(given) == jax.tree.structure(data) and not _differing(
-                given, data
-            ):
-                return placed
-        self._datas.append((data, on_device(data)))
-        return self._datas[-1][1]
+        shapes = jax.tree.structure(data), *map(np.shape, jax.tree.leaves(data))
+        if shapes not in self._datas:
+            self._datas[shapes] = data, unwrap_static(built.traced()[1].data)
+        first, placed = self._datas[shapes]
+        return data if _differing(first, data) else placed
 
     def _can_share(self, keys: Sequence[str]) -> bool:
         other = dict(self._first)

@@ -116,7 +116,8 @@ def _parts_of(eqn: Any) -> tuple[dict[str, Any], Sequence[Any]]:
         return {"counts": counts}, [params["cond_jaxpr"], params["body_jaxpr"]]
     if name == "scan":
         if "ft_in" in params:  # since JAX 0.11
-            counts = tuple(map(len, params["ft_in"].unpack()[:2]))
+            fixed, carry, _ = params["ft_in"].unpack()
+            counts = len(fixed), len(carry)
         else:
             counts = params["num_consts"], params["num_carry"]
         options = {key: params[key] for key in ("length", "reverse", "unroll")}

@@ -102,7 +102,7 @@ class Stack:
             for index in np.flatnonzero(ran).tolist():
                 # A copy, as a view that is kept for being the best would hold on to all members.
                 own = map(wrap_keys_like, leaves, (np.array(x[index]) for x in on_host))
-                state = self._structures[index].unflatten(own)
+                state = jax.tree.unflatten(self._structures[index], own)
                 summary = jax.tree.map(itemgetter(index), summaries)
                 status = Status(summary.status)
                 if status is Status.RUNNING and turn.chunk.status is Status.INTERRUPTED:
@@ -120,7 +120,8 @@ class Stack:
     def _stacked(self, trees: Sequence[PyTree]) -> PyTree:
         """In the first one's structure."""
         columns = zip(*(jax.tree.leaves(trees[place]) for place in self._places), strict=True)
-        return self._placed(jax.tree.structure(trees[0]).unflatten(map(stacked, columns)), P(AXIS))
+        tree = jax.tree.unflatten(jax.tree.structure(trees[0]), map(stacked, columns))
+        return self._placed(tree, P(AXIS))
 
     def _placed(self, tree: PyTree, spec: P) -> PyTree:
         return jax.device_put(tree, NamedSharding(self._mesh, spec) if self._mesh else None)
@@ -151,16 +152,16 @@ class _Members:
     ) -> tuple[Any, Summary]:
         """It goes on while any member does. Its report is who ran, and their own summaries."""
 
-        def take_chunk(program: Program, *arguments: Any) -> tuple[Any, Summary]:
+        def take_chunk(program: Program, state: Any, data: Any, key: Any) -> tuple[Any, Summary]:
             room = program.room_ahead // self.count
             program = replace(program, unroll=self.unroll, room_ahead=room)
-            return program.chunk(*arguments, start, steps, length, rows)
+            return program.chunk(state, data, key, start, steps, length, rows)
 
         def train(for_all: Any, member: Any) -> Any:
             (shared, tables), ((state, end), (own, choice), key) = for_all, member
             arguments = state, shared if own is None else own, key
             programs = self.merged.programs(tables, choice.row)
-            branches = [partial(take_chunk, program) for program in programs]
+            branches: list[Any] = [partial(take_chunk, program) for program in programs]
             if self.vmap:  # a member that has ended goes on computing, and is ignored
                 state, summary = lax.switch(choice.branch, branches, *arguments)
             else:

@@ -69,8 +69,7 @@ def _trace(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> Tra
         add("review", state, report)
     # The state's structure is left out: an NNX or Equinox model keeps its dropout rate there.
     arrays = map(_types, (state, data, key, batch, metrics, report))
-    options = replace(program, **dict.fromkeys(forms))
-    interface = *arrays, jax.tree.structure((metrics, report)), tuple(forms), options
+    interface = *arrays, jax.tree.structure((metrics, report)), tuple(forms), program.may_be_nan
     return Trace(program, forms, results, constants, interface)
 
 

@@ -192,4 +192,6 @@ def require_ahead(steps: int, stored: int) -> None:
 
 def _as_chunk(template: Any, arrays: Arrays, about: About) -> Chunk:
     state = restore_into(template, arrays)
-    return Chunk(about.step, state, {}, None, about.report, about.status, about.timing)
+    row = about.rows[-1] if about.rows else {}  # a recipe's results may be made from its metrics
+    metrics = {name: x for name, x in row.items() if name not in ("step", *about.report)}
+    return Chunk(about.step, state, metrics, None, about.report, about.status, about.timing)

@@ -64,7 +64,7 @@ def train_together(
     if len(teams) > 1:
         log.info("The %d members need %d programs.", len(running), len(teams))
 
-    field = {each.setting for each in (*members, *finished)}
+    field = {member.setting for member in members} | {standing.setting for standing in finished}
     for cut in (*cuts, None):
         for team in teams:
             if not signals:

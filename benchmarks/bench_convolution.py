@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness import median_times, run_parts, show
+from harness import median_times, run_parts, show, show_race
 from hotloop.measure.flops import matmul_rate
 from hotloop.vision.cpu_kernel import calls, library
+from hotloop.vision.network import Network
+from image_peers import NativeCNN
 
 TURNS = 20
 # Batch, side, input channels, output channels, kernel's side, stride.
@@ -54,6 +56,31 @@ def layers(args: argparse.Namespace) -> None:
     show(title, rows, ["layer", "method", "output", "kernel's gradient", "input's gradient"])
 
 
+def own_model(args: argparse.Namespace) -> None:
+    """A user's CNN with `nn.Conv`: as the recipes run it, and as it is written."""
+    images = np.random.default_rng(0).integers(0, 256, (128, 28, 28, 1), np.uint8)
+    module, steps = NativeCNN(10), 2
+    variables = jax.jit(module.init)(jax.random.key(0), images)
+
+    def descent(apply: Callable[..., Any], scan: bool) -> Callable[[], Any]:
+        def step(_: Any, variables: Any, images: jax.Array) -> Any:
+            grads = jax.grad(lambda v: jax.nn.logsumexp(apply(v, images), axis=1).mean())(variables)
+            return jax.tree.map(lambda x, g: x - 1e-6 * g, variables, grads)
+
+        if scan:
+            loop = jax.jit(lambda v, x: jax.lax.fori_loop(0, steps, partial(step, images=x), v))
+            return lambda: jax.block_until_ready(loop(variables, images))
+        one = jax.jit(partial(step, None))
+        return lambda: jax.block_until_ready([one(variables, images) for _ in range(steps)])
+
+    rivals = {
+        "scan": descent(Network(NativeCNN, 10, images.shape[1:]).apply, scan=True),
+        "as written, jit": descent(module.apply, scan=False),
+        "as written, scan": descent(module.apply, scan=True),
+    }
+    show_race("Flax's MNIST network, batch 128", rivals, args.rounds, steps)
+
+
 def _in_a_loop(call: Callable[..., jax.Array], *arrays: jax.Array) -> Callable[[], Any]:
     """As in a scan, which keeps its memory. Each turn feeds the next, so that none is skipped."""
 
@@ -70,4 +97,4 @@ def _in_a_loop(call: Callable[..., jax.Array], *arrays: jax.Array) -> Callable[[
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"layers": layers}, 3)
+    run_parts(__doc__, {"layers": layers, "own": own_model}, 3)

@@ -9,16 +9,20 @@ import jax.numpy as jnp
 from flax import nnx
 
 
-class LinenNet(nn.Module):
+class Small(nn.Module):
+    norm: type
     num_classes: int
     dropout: float = 0.2
 
     @nn.compact
     def __call__(self, x, train: bool):
         x = nn.Conv(8, (3, 3))(x)
-        x = nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(x))
+        x = nn.relu(self.norm(use_running_average=not train, momentum=0.9)(x))
         x = nn.Dropout(self.dropout, deterministic=not train)(x)
         return nn.Dense(self.num_classes)(x.reshape(len(x), -1))
+
+
+LinenNet = partial(Small, norm=nn.BatchNorm)  # as Flax's example names its ResNets
 
 
 class NNXNet(nnx.Module):

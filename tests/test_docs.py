@@ -9,6 +9,7 @@ import pytest
 from chains import random_flow
 from hotloop.flows import storage
 from hotloop.loop import Status
+from hotloop.vision.network import Network
 from support import RELEASE, ROOT, assert_close, code_blocks
 
 
@@ -92,6 +93,12 @@ def test_orbax_alone_opens_a_checkpoint(run_page):
 @pytest.mark.parametrize("run_page", [ROOT], indirect=True, ids=["now"])
 def test_the_convolutions_example_runs(run_page):
     assert run_page("convolution.md")["output"].shape == (8, 28, 28, 32)
+
+
+@pytest.mark.parametrize("run_page", [ROOT], indirect=True, ids=["now"])
+def test_the_own_model_fits_the_image_recipes(run_page):
+    model = Network(run_page("own_model.md", __name__="mine")["Net"], 3, (8, 8, 1))
+    assert (model.pixels, model.shapes["params"]["head"]["kernel"].shape) == ("0 to 1", (32, 3))
 
 
 def test_the_readmes_example_learns():

@@ -83,9 +83,7 @@ def _keys(arguments: list[str]) -> list[str]:
             f"{', '.join(sorted(names))}"
         )
     if others := [key for key in keys if key_of(key).split(".")[0] != "data" or "=" not in key]:
-        raise InputError(
-            f"{others[0]!r}: after the data come only its keys, as in data.labels=FILE"
-        )
+        raise InputError(f"{others[0]!r}: after the data come only its keys, such as data.labels=")
     return chosen + keys
 
 
@@ -123,30 +121,27 @@ def _scores(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
 
 def _print(record: dict[str, Any]) -> None:
     part = "" if record["split"] == "all" else f" of the {WORDS[record['split']]} set"
-    left_out = record["of_unknown_classes"]
-    print(
-        f"images    {record['examples']:,}{part}"
-        + (f", without {left_out:,} of other classes" if left_out else "")
-    )
+    if left_out := record["of_unknown_classes"]:
+        part += f", without {left_out:,} of other classes"
+    print(f"images    {record['examples']:,}{part}")
     print(f"loss      {np.inf if record['loss'] is None else record['loss']:.4f}")
     print(f"accuracy  {record['accuracy']:.4f}", flush=True)
     if record["trained_on"] and record["split"] != "train":
-        cure = (
-            " --split test scores those that a run holds out." if record["split"] == "all" else ""
-        )
+        cure = " Try --split test." if record["split"] == "all" else ""
         message = "The model was trained on about %s of these images, which flatters the scores.%s"
         log.warning(message, f"{record['trained_on']:,}", cure)
 
 
 def _save_mistakes(outcomes: list[Outcome], classes: list[str], out: Path) -> None:
     wrong = sorted((x for x in outcomes if x.label != x.predicted), key=lambda x: -x.loss)
-    rows = [(x.case.name, classes[x.label], classes[x.predicted], x.probability) for x in wrong]
-    worst = [Mistake(x.case.read(), *row) for x, row in zip(wrong[:MOST_DRAWN], rows, strict=False)]
+    rows, worst = [("file", "true", "predicted", "probability", "loss")], list[Mistake]()
+    for case, label, predicted, probability, loss in wrong:
+        names = case.name, classes[label], classes[predicted]
+        rows.append((*names, f"{probability:.4f}", f"{loss:.4f}"))
+        if len(worst) < MOST_DRAWN:
+            worst.append(Mistake(case.read(), *names, probability))
+    save_csv(rows, out / "mistakes.csv")
     save_figure(plot_mistakes(worst, len(wrong)), out / "mistakes.png")
-    table = (
-        (*row[:3], f"{row[3]:.4f}", f"{x.loss:.4f}") for x, row in zip(wrong, rows, strict=True)
-    )
-    save_csv([("file", "true", "predicted", "probability", "loss"), *table], out / "mistakes.csv")
 
 
 def _save_confusion(outcomes: list[Outcome], classes: list[str], out: Path) -> None:

@@ -87,6 +87,15 @@ def test_pretrained_weights_keep_their_scaling_and_size(command, tmp_path):
         resnet(f"resume={second}", "steps=4", folder=second)
 
 
+@pytest.mark.slow
+def test_a_model_of_grey_images_goes_on_in_colour(command, tmp_path):
+    work = "model=cnn", "model.channels=[2]", "data=folder", "batch_size=4", "steps=2"
+    grey = command(*work, f"data.path={fill(tmp_path / 'grey', *'ab', count=20)}")
+    colour = command(*work, f"data.path={write_photos(tmp_path / 'rgb')}", *STILL, f"init={grey}")
+    before, after = (weights(each)["params/ConvBlock_0/kernel"] for each in (grey, colour))
+    np.testing.assert_allclose(after, np.repeat(before, 3, axis=2) / 3, rtol=1e-6)
+
+
 def test_start_from_is_its_other_name():
     assert load_recipe(RECIPE).configure("start_from=a/run").init == "a/run"
 

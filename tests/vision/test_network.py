@@ -23,7 +23,7 @@ IMAGES, SHAPE = labelled_images(4, 8, (1,))[0], (8, 8, 1)
 
 
 def by_linen(x):
-    model = own.LinenNet(10, 0.0)
+    model = own.LinenNet(num_classes=10, dropout=0.0)
     variables = model.init(KEY, x, False)
     logits, new = model.apply(variables, x, True, mutable="batch_stats")
     return logits, model.apply(variables | new, x, False)
@@ -119,10 +119,10 @@ def test_a_model_gets_the_pixels_that_it_is_written_for(scale, pixels):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (own.Fixed, r"shape \[2, 3\] for 2 images and 3 classes, not \[2, 8, 8, 10\]"),
+        (own.Fixed, "it has 10 outputs, and the data 3 classes"),
         (own.Scaling, "needs widths: add model.widths="),
         (lambda classes: "a model", "gives a str, not a Linen, NNX or Equinox model"),
-        (linen(lambda x: (nn.Dense(3)(x), x)), "not tuple"),
+        (linen(lambda x: (nn.Dense(3)(x), x)), "not a tuple"),
         (linen(lambda x: nn.BatchNorm(False)(nn.Dense(3)(x))), r"immutable, at .*test_network"),
     ],
 )

@@ -21,7 +21,6 @@ _CHOICES = {
     "image_classif": {"model": "mlp|cnn", "experiment": "fashion_(mlp|cnn)"},
     "resnet": {
         "model": "resnet.*",
-        "optimizer": "(?!polyak|armijo).*",
         "experiment": "(?!fashion_(mlp|cnn)).*",
     },
 }
@@ -48,7 +47,7 @@ def project_files(name: str) -> dict[Path, str]:
     trains = shipped("conf") / "training.yaml" in configs
     tools = {"rank.py": "hotloop.sweep.ranking"} if trains else {}
     if "hotloop.vision.saved" in modules:
-        tools["predict.py"] = "hotloop.vision.predict"
+        tools |= {f"{tool}.py": f"hotloop.vision.{tool}" for tool in ("predict", "export")}
     if name == "language_model":
         tools["sample.py"] = "hotloop.sampling"
     for script, module in tools.items():

@@ -54,6 +54,8 @@ def with_weights(state: Any, identity: Identity, source: Path, data: Any = None)
         found = stored.arrays.get(name, by_bare_name.get(_bare(name)))
         if found is not None and name in head:
             found = _by_class(found, stored.classes, first, classes, axes[_bare(name)])
+        elif found is not None and axes:
+            found = _for_channels(found, np.shape(first))
         if found is not None and found.shape == np.shape(first):
             taken[name] = found.astype(jax.numpy.result_type(first))
 
@@ -114,6 +116,15 @@ def _by_class(stored: Any, old: list[str], first: Any, new: list[str], axis: int
     rows = np.moveaxis(stored, axis, 0)[[places[new[place]] for place in kept]]
     np.moveaxis(head, axis, 0)[kept] = rows
     return head
+
+
+def _for_channels(kernel: Any, shape: tuple[int, ...]) -> Any:
+    """A first convolution for colour in place of grey, or the reverse: the same on grey images."""
+    sizes = [pair for pair in zip(kernel.shape, shape, strict=False) if pair[0] != pair[1]]
+    if kernel.ndim != 4 or len(shape) != 4 or sizes not in ([(1, 3)], [(3, 1)]):
+        return kernel
+    axis = int(np.argmax(np.not_equal(kernel.shape, shape)))
+    return np.broadcast_to(kernel.sum(axis, keepdims=True) / shape[axis], shape)
 
 
 def _report_classes(source: Path, old: list[str], new: list[str], *, by_name: bool) -> None:

@@ -1,6 +1,7 @@
 """A saved model's scores on labelled images, whose classes are matched to its own by name."""
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -80,11 +81,10 @@ def cases_in_dataset(classifier: Classifier, split: str, dataset: Dataset) -> li
 def numbers_by_name(classifier: Classifier, names: Sequence[str]) -> dict[str, int]:
     """The model's number for each of these classes that it knows, in whichever letter case."""
     exact = {**classifier.aliases, **{name: n for n, name in enumerate(classifier.classes)}}
-    numbers = {}
-    for name in names:
-        alike = {number for known, number in exact.items() if known.casefold() == name.casefold()}
-        if name in exact or len(alike) == 1:
-            numbers[name] = exact[name] if name in exact else alike.pop()
+    counts = Counter(name.casefold() for name in exact)
+    folded = {name.casefold(): n for name, n in exact.items() if counts[name.casefold()] == 1}
+    found = {name: exact.get(name, folded.get(name.casefold())) for name in names}
+    numbers = {name: number for name, number in found.items() if number is not None}
     if not numbers:
         raise InputError(
             f"none of the data's classes ({_some(names)}) is among the model's "

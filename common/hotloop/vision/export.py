@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+import flatbuffers  # noqa: F401  (which jax.export needs, and does not install)
 import jax
 import numpy as np
 import safetensors.numpy
@@ -33,7 +34,7 @@ def main(prog: str | None = None) -> None:
     with one_message():
         classifier, source = classifier_for(args.model, args.trust), expanded(args.model)
         beside = source.parent if source.is_file() else source if source.is_dir() else Path()
-        out, files = expanded(args.out or beside / "export"), {}
+        out, files = expanded(args.out or beside / "export"), dict[str, bytes]()
         if args.format != "timm":
             files |= stablehlo_files(classifier)
         if args.format == "timm" or (not args.format and _is_timms_kind(classifier.model)):

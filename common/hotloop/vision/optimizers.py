@@ -66,7 +66,7 @@ def armijo(
 
 def scheduled(optimizer: Optimizer, schedule: Optimizer) -> Optimizer:
     """`optax.chain` of the two, for any optimizer. Each gets the extra arguments that it takes."""
-    if not isinstance(optimizer, Optimizer):
+    if not isinstance(optimizer, optax.GradientTransformation):
         raise InputError(f"the optimizer is a {type(optimizer).__name__}, not one of Optax's")
     optimizer = optax.with_extra_args_support(optimizer)
 

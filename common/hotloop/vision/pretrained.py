@@ -39,7 +39,7 @@ def starting_point(
         variables_for = _at_random(model, dataset.example)
     else:
         module, variables_for = initializer(cast(ResNet, model.module), dataset.example, source)
-        settings = model.arguments | {"rgb": True, "mean": module.mean, "std": module.std}
+        settings: Any = model.arguments | {"rgb": True, "mean": module.mean, "std": module.std}
         model = network_for(partial(type(module), **settings), dataset, train)
 
     def init(key: jax.Array) -> tuple[Any, Any, Any]:

@@ -6,11 +6,11 @@ import logging
 import os
 import pkgutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
-from typing import Annotated, Any, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -29,7 +29,9 @@ from hotloop.vision.data.depth import FULL, Levels
 from hotloop.vision.models import CNN, MLP
 from hotloop.vision.network import Network, Pixels
 from hotloop.vision.resnet import ResNet
-from hotloop.vision.timm_config import Preprocessing
+
+if TYPE_CHECKING:
+    from hotloop.vision.timm_config import Preprocessing
 
 FORMAT = 3
 FILE_NAME = MODEL_FILE
@@ -59,7 +61,7 @@ class _Parts(NamedTuple):
 class Classifier(_Parts):
     # These are not fields, as callers unpack the four.
     levels: Levels = FULL
-    timm: Preprocessing | None = None  # if its images are cropped as timm says, and not as ours
+    timm: "Preprocessing | None" = None  # if its images are cropped as timm says, and not as ours
     aliases: Mapping[str, int] = MappingProxyType({})  # other names of its classes
 
     @property
@@ -136,8 +138,13 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _of_network(model: Network) -> dict[str, Any]:
-    lists = [name for name, value in model.arguments.items() if isinstance(value, list)]
-    described = {"model": model.name, "arguments": model.arguments, "lists": lists}
+    # A target such as `partial(ResNet, block=Block)` brings its own keywords again.
+    own: dict[str, Any] = {}
+    with suppress(ImportError, AttributeError, ValueError):
+        own = pkgutil.resolve_name(model.name).keywords
+    arguments = {k: x for k, x in model.arguments.items() if k not in own or x is not own[k]}
+    lists = [name for name, value in arguments.items() if isinstance(value, list)]
+    described = {"model": model.name, "arguments": arguments, "lists": lists}
     return {"format": 3, **described, "pixels": model.pixels}
 
 

@@ -1,5 +1,6 @@
 """Which of an image recipe's settings a resume may change, and which come along with `init`."""
 
+import logging
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,6 +11,8 @@ from hotloop.run.weights import run_folder_of
 from hotloop.vision import saved
 
 _SCALING = "rgb", "mean", "std"  # of a ResNet
+
+log = logging.getLogger(__name__)
 
 
 class ImageSettings:
@@ -35,6 +38,7 @@ def _from_saved(config: dict[str, Any], about: saved.Description) -> dict[str, A
         model = _scaling_in(about.arguments) | model
     if "size" in data and data["size"] is None and about.image_shape[0] == about.image_shape[1]:
         data = data | {"size": about.image_shape[0]}
+        log.info("data.size=%d, as in the run that this one starts from", data["size"])
     if "range" in data and data["range"] is None and len(set(about.levels.values())) == 1:
         data = data | {"range": list(*set(about.levels.values()))}
     # The run's weights take the place of those that an experiment names.

@@ -20,7 +20,7 @@ def load(source: str) -> Classifier:
     """From a name on Hugging Face, or a local copy of its files."""
     path = pretrained.locate(source)
     tensors = pretrained.read_tensors(path)
-    if np.ndim(tensors.get("fc.weight")) != 2 or np.ndim(tensors.get("conv1.weight")) != 4:
+    if [np.ndim(tensors.get(name, 0)) for name in ("conv1.weight", "fc.weight")] != [4, 2]:
         raise InputError(f"{path} is neither a run's model, nor a ResNet under timm's names")
     classes, (width, _, size, _) = len(tensors["fc.weight"]), tensors["conv1.weight"].shape
     stem: Any = "imagenet" if size == 7 else "cifar"

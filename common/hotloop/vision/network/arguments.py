@@ -47,7 +47,7 @@ def for_building(make: partial[Any], classes: int, shape: tuple[int, ...]) -> di
     return given | make.keywords
 
 
-def modes(names: Any, train: bool) -> dict[str, bool]:
+def modes(names: Any, train: bool) -> dict[str, Any]:
     """Those of these names that switch between training and inference, with their values."""
     values = dict.fromkeys(_TRAINING, train) | dict.fromkeys(_INFERENCE, not train)
     return {name: values[name] for name in names if name in values}

@@ -54,7 +54,8 @@ def _replaced(eqn: Any) -> Any:
     names = "window_strides", "padding", "rhs_dilation", "dimension_numbers"
     ours = partial(_convolved, settings=tuple(eqn.params[name] for name in names))
     shapes = (jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in eqn.invars)
-    (call,) = jax.make_jaxpr(ours)(*shapes).eqns
+    with jax.disable_jit(False):
+        (call,) = jax.make_jaxpr(ours)(*shapes).eqns
     return call.replace(invars=eqn.invars, outvars=eqn.outvars)
 
 

@@ -81,7 +81,7 @@ class Linen:
 
     def _in_mode(self, train: bool) -> nn.Module:
         fields = modes((field.name for field in dataclasses.fields(self.module)), train)
-        return self.module.clone(**fields) if fields else self.module  # type: ignore[arg-type]
+        return self.module.clone(**fields) if fields else self.module
 
     def _packed(self, collections: dict[str, Any]) -> Any:
         stats = dict(collections.pop("batch_stats", {}))
@@ -117,12 +117,13 @@ class NNX:
     def _seeded(self, key: jax.Array | None) -> Any:
         shapes, structure = jax.tree.flatten(self._streams)
         fresh = jax.random.split(jax.random.key(0) if key is None else key, len(shapes))
-        return structure.unflatten(
+        leaves = (
             jax.random.split(fresh[number], x.shape)
             if jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
             else jnp.zeros(x.shape, x.dtype)  # how many keys the stream has given
             for number, x in enumerate(shapes)
         )
+        return jax.tree.unflatten(structure, leaves)
 
     @staticmethod
     def _split(model: Any) -> Any:
@@ -196,7 +197,7 @@ class Named:
 
     def tree(self, nested: Any) -> Any:
         leaves = flatten_dict(nested)
-        return self._structure.unflatten(leaves[path] for path in self._paths)
+        return jax.tree.unflatten(self._structure, (leaves[path] for path in self._paths))
 
 
 def _by_path(tree: Any) -> dict[tuple[str, ...], Any]:

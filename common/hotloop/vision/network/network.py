@@ -33,6 +33,10 @@ def _needs_weights(train: str, info: ValidationInfo) -> str:
 Trained = Annotated[Literal["all", "head"], AfterValidator(_needs_weights)]
 
 
+class _OtherClasses(TypeError):
+    """The layout is right, but the number of outputs is not."""
+
+
 class Network:
     """It is traced when it is made, so a model that cannot work is refused at once.
 
@@ -70,7 +74,8 @@ class Network:
         if not is_ours:
             self._find_the_call()
         if self.pixels == "0 to 1" and not pixels:
-            self._find_the_pixels()
+            with self._blamed("cannot be examined"):
+                self._find_the_pixels()
 
     def init(self, key: jax.Array, images: Any) -> Variables:
         return self._library.init(key, self._prepared(images))
@@ -120,12 +125,12 @@ class Network:
         if self._convolves:
             call = partial(convolutions.with_ours, call)
         logits, stats = call(x, variables, key)
-        if getattr(logits, "shape", None) != (images.shape[0], self.classes):
-            found = list(logits.shape) if hasattr(logits, "shape") else type(logits).__name__
-            raise TypeError(
-                f"it should return logits of shape [{images.shape[0]}, {self.classes}] for "
-                f"{images.shape[0]} images and {self.classes} classes, not {found}"
-            )
+        shape, count = getattr(logits, "shape", None), images.shape[0]
+        if shape and shape[:-1] == (count,) and shape[-1] != self.classes:
+            raise _OtherClasses(f"it has {shape[-1]} outputs, and the data {self.classes} classes")
+        if shape != (count, self.classes):
+            found = f"an array of shape {shape}" if shape else f"a {type(logits).__name__}"
+            raise TypeError(f"it should return a row of logits for each image, not {found}")
         return logits.astype(jnp.promote_types(logits.dtype, jnp.float32)), stats
 
     def _prepared(self, images: Any) -> jax.Array:
@@ -142,25 +147,21 @@ class Network:
 
     def _find_the_call(self) -> None:
         """Try each layout, and inference without a key before inference with one."""
-        errors = []
-        for self._layout, self._needs_key in itertools.product(  # noqa: B020
-            self._library.layouts, (False, True)
-        ):
-            vars(self).pop("shapes", None)
-            try:
-                inference = jax.make_jaxpr(partial(self.apply))(self.shapes, self._images)
+        errors, key = [], jax.eval_shape(jax.random.key, 0)
+        for layout, needs_key in itertools.product(self._library.layouts, (False, True)):
+            self._layout, self._needs_key = layout, needs_key
+            try:  # JAX would remember a method's trace, but `partial` makes a new function
+                shapes = jax.eval_shape(partial(self.init), key, self._images)
+                inference = jax.make_jaxpr(partial(self.apply))(shapes, self._images)
                 break
             except Exception as error:  # whatever the user's code raises
                 errors.append(error)
         else:
             with self._blamed(f"cannot classify images of {'x'.join(map(str, self.shape))}"):
-                raise errors[1]
+                raise next((x for x in errors if isinstance(x, _OtherClasses)), errors[1])
         with self._blamed("cannot be trained"):
-            trace = partial(self._call, train=True)
-            _, stats = jax.eval_shape(
-                lambda *x: trace(*x, jax.random.key(0)), self.shapes, self._images
-            )
-            if jax.tree.structure(stats) != jax.tree.structure(self.shapes["batch_stats"]):
+            _, stats = jax.eval_shape(partial(self._call, train=True), shapes, self._images, key)
+            if len(jax.tree.leaves(stats)) != len(jax.tree.leaves(shapes["batch_stats"])):
                 raise TypeError("each call adds to its variables, as `sow` does")
         self._convolves = convolutions.has_any(inference.jaxpr)
         if tracing.is_random(inference.jaxpr):

@@ -77,7 +77,7 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(command, tmp_path):
 
 @pytest.mark.parametrize("method", ["map", "vmap"])
 def test_a_sweep_spreads_its_members(stored, tmp_path, method):
-    lists = "sweep.seeds=5", "sweep.optimizer.b1=[0,0.6,0.7,0.8,0.9]", "sweep.grid=false"
+    lists = "sweep.seeds=5", "sweep.optimizer.momentum=[0,0.6,0.7,0.8,0.9]", "sweep.grid=false"
     completed(tmp_path, *MLP, "steps=15", *lists, f"sweep.method={method}", env=devices(4))
     assert read_result(tmp_path / "4")["devices"] == 4
     assert_agree(tmp_path / "4", stored(*MLP, "steps=15", "seed=4"))

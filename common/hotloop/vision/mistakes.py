@@ -23,7 +23,7 @@ def plot_mistakes(worst: Sequence[Mistake], total: int) -> "Figure":
 
     columns = max(min(len(worst), COLUMNS), 3)
     rows = max(-(-len(worst) // columns), 1)
-    figure = Figure(figsize=(2 * columns, 2.35 * rows + 0.4), layout="constrained")
+    figure = Figure(figsize=(2 * columns, 2.55 * rows + 0.4), layout="constrained")
     if total > len(worst):
         figure.suptitle(f"The {len(worst)} worst of {total:,} mistakes, by loss")
     else:

@@ -1,4 +1,4 @@
-"""Time our convolution for a CPU, layer by layer, against the machine's own matrix product."""
+"""Time our convolution for a CPU: layer by layer, and in a model that uses `nn.Conv`."""
 
 import argparse
 import math

@@ -2,24 +2,31 @@
 
 import functools
 import io
+import json
 import socket
 import tarfile
 import threading
 import zipfile
+from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.image_classification import cifar, mnist
 
+from hotloop import evaluate
+from hotloop.compilation import set_compilation_cache
 from hotloop.inputs import InputError
+from hotloop.vision import saved
 from hotloop.vision.data import load_tfds, tfds_patches
 from hotloop.vision.data import tfds as reader
 from hotloop.vision.data.tfds_records import TFRecordWriter, read_records
-from support import labelled_images, write_idx
+from hotloop.vision.models import MLP
+from support import KEY, labelled_images, write_idx
 
 
 @pytest.fixture(autouse=True)
@@ -154,6 +161,21 @@ def prepare(root, file_format="array_record", splits=None, labelled=True):
 
 
 both_formats = pytest.mark.parametrize("file_format", ["tfrecord", "array_record"])
+
+
+@pytest.mark.slow
+def test_evaluate_reads_a_prepared_set(tmp_path, monkeypatch):
+    dataset = load_tfds("shapes", path := prepare(tmp_path), download=False)
+    model, out = MLP(3, ()), tmp_path / "out"
+    variables = model.init(KEY, dataset.example)
+    saved.save(model, variables, replace(dataset, classes=dataset.classes[::-1]), tmp_path)
+    data = "data=tfds", "data.name=shapes", f"data.path={path}", "data.download=false"
+    monkeypatch.setattr("sys.argv", ["evaluate", str(tmp_path), *data, f"--out={out}"])
+    evaluate.main()
+    logs = jax.nn.log_softmax(model.apply(variables, dataset.test.images))
+    loss = json.loads((out / "evaluation.json").read_text())["loss"]
+    assert loss == pytest.approx(-logs[np.arange(9), 2 - dataset.test.labels].mean(), rel=1e-4)
+    set_compilation_cache(False)
 
 
 @both_formats

@@ -88,7 +88,7 @@ def _run_job(schema: Any, file: Path, main: Callable[[Any], Any], values: dict[s
     with opened_job(schema, file, values, loader_for) as job:
         _current_job.set(job)
         try:
-            if is_sweep(job.cfg) and set(job.cfg.sweep.axes) - set(job.cfg.swept):
+            if is_sweep(cfg := job.cfg) and (cfg.sweep.links or cfg.sweep.axes.keys() - cfg.swept):
                 return _sweep_by_setting(job, main)
             return main(job.cfg)
         except _Finished as finished:

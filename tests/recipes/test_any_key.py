@@ -105,6 +105,12 @@ def test_each_member_is_the_single_run_of_its_config(walk, compilations):
 
 
 @pytest.mark.slow
+def test_a_rate_that_build_closes_over_is_each_members_own(walk):
+    folder = walk("sweep.lr=[0.5,0.2]", "sweep.seeds=2")
+    assert_close(read_metrics(folder / "3"), read_metrics(walk("lr=0.2", "seed=1")))
+
+
+@pytest.mark.slow
 @both_kinds
 def test_shapes_and_lengths_may_differ_too(walk):
     folder = walk("sweep.batch_size=[1,3]", "sweep.steps=[2,5]")

@@ -35,7 +35,8 @@ class MemberConfigs:
 
     def __init__(self, cfg: ResumableConfig, values: dict[str, Any]) -> None:
         self.sweep, self.settings = cfg.sweep, cfg.sweep.members(cfg.seed, cfg.swept)
-        self.declared = *cfg.swept, "seed"  # the keys that `start` is meant to look after
+        # The keys that `start` is meant to look after, though not those that follow them.
+        self.declared = () if cfg.sweep.links else (*cfg.swept, "seed")
         self._schema, self._values = type(cfg), values
         self._data_groups = {"data", *(key.partition(".")[0] for key in cfg.data_keys)}
         self._parsed: dict[str, Any] = {}
@@ -56,8 +57,9 @@ class MemberConfigs:
             try:
                 cfg = parse_config(self._schema, values)
             except InputError as error:
+                spelled = " ".join(f"{key}={value}" for key, value in setting.items())
                 is_ours = str(error).startswith(tuple(setting))
-                where = "sweep." if is_ours else f"in the member with {spelled(setting)}: "
+                where = "sweep." if is_ours else f"in the member with {spelled}: "
                 raise InputError(f"{where}{error}") from error
             loaders = {
                 name: self._loaders.setdefault(repr(values.get(name)), _Once.of(factory))
@@ -113,10 +115,8 @@ class Builds:
 
     def first_group(self, devices: Sequence[Any]) -> tuple[Task, Group]:
         """The members of the sweep's first program, for the tools that time or inspect it."""
-        built, vmap = (
-            list(map(self.of, self._configs.settings)),
-            uses_vmap(self._configs.sweep.method),
-        )
+        built = list(map(self.of, self._configs.settings))
+        vmap = uses_vmap(self._configs.sweep.method)
         with built[0].task.scope():
             first = groups_of(((b.task.loop, b.start, b.schedule) for b in built), vmap)[0]
         starts, loops = [built[n].start for n in first], [built[n].task.loop for n in first]
@@ -127,13 +127,13 @@ class Builds:
         for key in self._configs.sweep.axes:
             if not self._configs.other_value(key, self._first) or self._matters(key):
                 continue
-            fault = f"this sweep's {key} changes nothing in the training"
+            fault = f"sweep.{key} changes nothing in the training"
             if key in self._configs.declared and not self._matters(key, even_unread=True):
                 raise InputError(
                     f"{fault}: put each member's value in the state that it starts from, and let "
                     "the step read it there"
                 )
-            log.warning("%s. If `main` reads it, sweep it with --multirun.", fault.capitalize())
+            log.warning("%s. If `main` reads it, sweep it with --multirun.", fault)
 
     def _of(self, setting: Setting, built_for: Setting) -> Built:
         if repr(built_for) not in self._tasks:
@@ -141,9 +141,8 @@ class Builds:
         if (name := repr((setting, built_for))) not in self._built:
             task, cfg = self._tasks[repr(built_for)], self._configs.of(setting)
             built = Built(task, task.start(cfg), Schedule(cfg.steps, cfg.every, 0))
-            self._built[name] = built._replace(
-                start=built.start._replace(data=self._data_of(built))
-            )
+            start = built.start._replace(data=self._data_of(built))
+            self._built[name] = built._replace(start=start)
         return self._built[name]
 
     def _data_of(self, built: Built) -> Any:
@@ -157,10 +156,15 @@ class Builds:
         return data if _differing(first, data) else placed
 
     def _can_share(self, keys: Sequence[str]) -> bool:
-        other = dict(self._first)
+        """Tried at both ends of the sweep, as a first value of 0 may switch their use off."""
+        usual, other = {key: self._first[key] for key in keys}, {}
         for key in keys:
             other |= self._configs.other_value(key, self._first)
-        return not _differ(self._of(other, self._first), self._of(other, other), even_unread=True)
+        for end in (self._first | usual, self._configs.settings[-1] | usual):
+            borrowed, own = self._of(end | other, end), self._of(end | other, end | other)
+            if _differ(borrowed, own, even_unread=True):
+                return False
+        return True
 
     def _matters(self, key: str, even_unread: bool = False) -> bool:
         """To any member: a temperature may matter only where its loss has a weight."""
@@ -175,19 +179,14 @@ class Builds:
         return False
 
 
-def spelled(setting: Setting) -> str:
-    return " ".join(f"{key}={value}" for key, value in setting.items())
-
-
 def _differ(a: Built, b: Built, even_unread: bool) -> bool:
     """Whether they would train differently, or with `even_unread`, end in different states."""
     (trace, start), (other_trace, other) = a.traced(), b.traced()
     if a.schedule != b.schedule or not trace.same_as(other_trace):
         return True
-    leaves = _differing(start.state, other.state)
-    return bool(_differing(start[1:], other[1:])) or any(
-        even_unread or trace.reads(n) for n in leaves
-    )
+    if _differing((start.data, start.key), (other.data, other.key)):
+        return True
+    return any(even_unread or trace.reads(leaf) for leaf in _differing(start.state, other.state))
 
 
 def _differing(a: Any, b: Any) -> list[int]:

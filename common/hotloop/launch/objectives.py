@@ -23,6 +23,7 @@ from hotloop.run.folder import flattened
 from hotloop.run.objective import metric_of
 
 _FIELDS = "hotloop.vision.", "hotloop.flows.", "hotloop.mbar."  # they write their recipes' results
+_NAMING_CALLS = "dict", "Dict", "note", "update", "Namespace"  # whose keywords become keys
 _OF_EVERY_RUN = "step", "utilization"
 
 
@@ -90,9 +91,9 @@ def _spellings(tree: ast.AST) -> Iterator[str]:
     for node in ast.walk(tree):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             yield re.escape(metric_of(node.value))
-        elif isinstance(node, ast.keyword) and node.arg:
-            yield node.arg
-        elif isinstance(node, ast.ClassDef):  # for _asdict()
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(_NAMING_CALLS):
+            yield from (keyword.arg for keyword in node.keywords if keyword.arg)
+        elif isinstance(node, ast.ClassDef) and node.name != "Config":  # for _asdict()
             yield from (ast.unparse(n.target) for n in node.body if isinstance(n, ast.AnnAssign))
         elif isinstance(node, ast.JoinedStr | ast.BinOp):
             parts = node.values if isinstance(node, ast.JoinedStr) else [node.left, node.right]

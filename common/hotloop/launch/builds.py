@@ -157,7 +157,7 @@ class Builds:
 
     def _can_share(self, keys: Sequence[str]) -> bool:
         """Tried at both ends of the sweep, as a first value of 0 may switch their use off."""
-        usual, other = {key: self._first[key] for key in keys}, {}
+        usual, other = {key: self._first[key] for key in keys}, Setting()
         for key in keys:
             other |= self._configs.other_value(key, self._first)
         for end in (self._first | usual, self._configs.settings[-1] | usual):

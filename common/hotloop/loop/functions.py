@@ -24,7 +24,7 @@ class Functions(NamedTuple):
         """The same functions, for a state and data whose static leaves are wrapped."""
 
         def step(state: PyTree, batch: PyTree, key: jax.Array) -> Any:
-            returned = self.step(*unwrap_static((state, batch)), key)
+            returned = self.step(unwrap_static(state), unwrap_static(batch), key)
             if type(returned) is not tuple or len(returned) != 2:
                 raise LoopError("step must return a pair: (state, metrics). Use {} for no metrics.")
             return _wrapped_like(state, returned[0]), returned[1]
@@ -57,6 +57,7 @@ class Functions(NamedTuple):
 def _wrapped_like(old: PyTree, new: PyTree) -> PyTree:
     """A module's array stays one, even if it is reset to a Python number."""
     new = wrap_static(new)
-    if jax.tree.structure(new) == jax.tree.structure(old):
+    structure: object = jax.tree.structure(old)
+    if structure == jax.tree.structure(new):
         return new
     return with_numbers_as_arrays(new, {path for path, _ in jax.tree.leaves_with_path(old)})

@@ -42,7 +42,7 @@ class Static:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def _key(self) -> Hashable:
+    def _key(self) -> object:
         try:
             hash(self.value)
         except TypeError:

@@ -27,7 +27,7 @@ def plot_curves(rows: Sequence[Mapping[str, float]], shares: Collection[str] = (
             points = [(row["step"], row[name]) for row in rows if isfinite(row.get(name, nan))]
             marker = "." if len(points) < 60 else ""
             axes.plot([x for x, _ in points], [y for _, y in points], marker=marker, label=label)
-        values = [y for line in axes.lines for y in line.get_xydata()[:, 1]]
+        values = [row[name] for row in rows for name in names if isfinite(row.get(name, nan))]
         if quantity in shares:
             axes.set_ylim(0, 1.05)
         elif values and 0 < 20 * min(values) < max(values):

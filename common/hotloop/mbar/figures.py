@@ -69,8 +69,8 @@ def convergence(fractions: Array, forward: Array, backward: Array, label: str) -
     figure, axes = _figure("Convergence, ± 1 standard error", "part of each state's samples", label)
     f, df = forward[:, -1]
     axes.axhspan(f - df, f + df, color="0.9", label="all samples")
-    for name, rows, nudge in (("forward", forward, -0.004), ("backward", backward, 0.004)):
-        axes.errorbar(fractions + nudge, *rows, fmt="o-", capsize=2, label=name)
+    for name, (f, df), nudge in (("forward", forward, -0.004), ("backward", backward, 0.004)):
+        axes.errorbar(fractions + nudge, f, df, fmt="o-", capsize=2, label=name)
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.legend(frameon=False)

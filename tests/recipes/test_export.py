@@ -74,7 +74,7 @@ def test_pytorchs_weights_come_back_as_they_went_in(tool, depth):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["export", FIXTURES / "mlp_1.safetensors", "--format=timm"], "timm has only"),
+        (["export", FIXTURES / "mlp_1.safetensors", "--format=timm"], "only hotloop's own ResNets"),
         (["predict", "outputs/mistyped", *PHOTOS], "no name like timm/"),
     ],
 )

@@ -87,6 +87,8 @@ def test_a_model_of_format_3_still_gives_the_same_logits():
     expected = json.loads((ROOT / "tests/fixtures/models_3.json").read_text())["nnx"]
     image = (np.arange(np.prod(shape)) * 37 % 256).astype("u1").reshape(1, *shape)
     assert_close(jax.jit(model.apply)(variables, image)[0].tolist(), expected, 1e-4)
+    own = saved.load_model(ROOT / "tests/fixtures/nnx_3.safetensors", trust="own_models.Scaling")
+    assert_close(own(image, rngs=None)[0].tolist(), expected, 1e-4)
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ def completed(
         if "start_from" in values:
             earlier_name = values.pop("start_from")
             values["init"] = values.get("init") or earlier_name
-        if isinstance(values.get("init"), str):
+        if values.get("init") and isinstance(values["init"], str):
             values = schema.inherited(values)
     return values
 

@@ -37,7 +37,7 @@ def main(prog: str | None = None) -> None:
         out, files = expanded(args.out or beside / "export"), dict[str, bytes]()
         if args.format != "timm":
             files |= stablehlo_files(classifier)
-        if args.format == "timm" or (not args.format and _is_timms_kind(classifier.model)):
+        if args.format == "timm" or (not args.format and isinstance(classifier.model, ResNet)):
             files |= timm_files(classifier)
         require_absent(out, files, "remove them, or choose another --out")
         for name, content in files.items():
@@ -69,28 +69,21 @@ def stablehlo_files(classifier: Classifier) -> dict[str, bytes]:
         raise InputError(f"this model has no portable form: {first_line(error)}") from error
     _require_same_logits(export.deserialize(for_jax), classifier)
 
-    about = {
-        "format": FORMAT,
-        "classes": classes,
-        "input": {"dtype": "uint8", "shape": [None, *shape]},
-    }
-    about |= {"levels": dict(classifier.levels)}
+    takes = {"dtype": "uint8", "shape": [None, *shape]}
+    about = {"format": FORMAT, "classes": classes, "input": takes, "levels": {**classifier.levels}}
     return {"model.jax": bytes(for_jax), "model.stablehlo": module, "model.json": json_bytes(about)}
 
 
 def timm_files(classifier: Classifier) -> dict[str, bytes]:
     """A folder as on Hugging Face, for `timm.create_model("local-dir:FOLDER")`."""
     model, variables, classes, (height, width, _) = classifier
-    if not _is_timms_kind(model):
-        raise InputError(
-            "timm has only model=resnet18, resnet34 and resnet50: use --format stablehlo"
-        )
-    if (model.stem, model.width) != ("imagenet", 64):
+    if not isinstance(model, ResNet):
+        raise InputError("only hotloop's own ResNets have names in timm: use --format stablehlo")
+    if (model.family, model.stem, model.width) != ("imagenet", "imagenet", 64):
         log.warning(
-            "timm's own ResNet has stem=imagenet and width=64, and this one has %s and %d. "
-            "Its weights have timm's names, but need a PyTorch model that is built likewise.",
-            model.stem,
-            model.width,
+            "timm builds only family=imagenet, stem=imagenet and width=64, and this ResNet has "
+            f"{model.family}, {model.stem} and {model.width}. Its weights have timm's names, but "
+            "need a PyTorch model of your own."
         )
     tensors = pretrained.as_timms(variables)
     if (first := tensors["conv1.weight"]).shape[1] == 1:  # timm repeats a grey channel
@@ -110,10 +103,6 @@ def timm_files(classifier: Classifier) -> dict[str, bytes]:
         "timm/model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
         f"timm/{timm_config.FILE_NAME}": json_bytes(config),
     }
-
-
-def _is_timms_kind(model: Any) -> bool:
-    return isinstance(model, ResNet) and model.family == "imagenet"
 
 
 def _require_same_logits(exported: export.Exported, classifier: Classifier) -> None:

@@ -111,6 +111,12 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
     return classifier
 
 
+def load_model(path: str | os.PathLike[str], trust: str | None = None) -> Any:
+    """A Linen module and its variables, an NNX model, or an Equinox one (and its state, if any)."""
+    model, variables, _, _ = load(path, trust)
+    return model.restored(variables) if isinstance(model, Network) else (model, variables)
+
+
 def is_ours(path: Path) -> bool:
     with _opened(path) as file:
         return "hotloop" in (file.metadata() or {})

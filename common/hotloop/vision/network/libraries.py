@@ -31,6 +31,9 @@ class Library(Protocol):
     ) -> tuple[Any, Any]:
         """The output, and the new `batch_stats`."""
 
+    def restored(self, variables: Variables, train: bool = False) -> Any:
+        """The library's own objects, with these values."""
+
 
 def library_for(build: Build) -> Library:
     """It builds the model only in a trace, so none of its arrays takes memory."""
@@ -67,10 +70,10 @@ class Linen:
     def call(
         self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
-        stats = dict(variables["batch_stats"])
-        collections = stats.pop(self._OTHERS, {}) | ({"batch_stats": stats} if stats else {})
-        output, changed = self._in_mode(train).apply(
-            {"params": variables["params"], **collections},
+        module, own = self.restored(variables, train)
+        collections = {name: own[name] for name in own if name != "params"}
+        output, changed = module.apply(
+            own,
             x,
             **modes(self.arguments, train) | keys(self.arguments, key),
             # A stream of any other name draws from the first.
@@ -78,6 +81,11 @@ class Linen:
             mutable=list(collections) if train else [],
         )
         return output, self._packed(collections | dict(changed))
+
+    def restored(self, variables: Variables, train: bool = False) -> Any:
+        stats = dict(variables["batch_stats"])
+        collections = stats.pop(self._OTHERS, {}) | ({"batch_stats": stats} if stats else {})
+        return self._in_mode(train), {"params": variables["params"], **collections}
 
     def _in_mode(self, train: bool) -> nn.Module:
         fields = modes((field.name for field in dataclasses.fields(self.module)), train)
@@ -106,13 +114,17 @@ class NNX:
     def call(
         self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
+        model = self.restored(variables, train, key)
+        output = model(x, **modes(self._arguments, train) | keys(self._arguments, key))
+        return output, self._stats.of(self._split(model)[3])
+
+    def restored(self, variables: Variables, train: bool = False, key: Any = None) -> Any:
         from flax import nnx
 
         params, stats = self._params.tree(variables["params"]), variables["batch_stats"]
         model = nnx.merge(self._graph, params, self._seeded(key), self._stats.tree(stats))
         model.train() if train else model.eval()
-        output = model(x, **modes(self._arguments, train) | keys(self._arguments, key))
-        return output, self._stats.of(self._split(model)[3])
+        return model
 
     def _seeded(self, key: jax.Array | None) -> Any:
         shapes, structure = jax.tree.flatten(self._streams)
@@ -153,23 +165,26 @@ class Equinox:
     def call(
         self, x: jax.Array, variables: Variables, key: jax.Array | None, train: bool, layout: str
     ) -> tuple[Any, Any]:
+        restored, stats = self.restored(variables, train), variables["batch_stats"]
+        model, state = restored if self._stateful else (restored, None)
+
+        def forward(x: jax.Array, key: jax.Array | None) -> tuple[Any, Any]:
+            given = modes(self._arguments, train) | keys(self._arguments, key)
+            return model(x, state, **given) if self._stateful else (model(x, **given), None)
+
+        if not layout.startswith("N"):
+            forward = jax.vmap(forward, out_axes=(0, None), axis_name=self._axis)
+            key = None if key is None else jax.random.split(key, x.shape[0])
+        output, new = forward(x, key)
+        return output, self._stats.of(self._stats.tree(stats) | {"state": new})
+
+    def restored(self, variables: Variables, train: bool = False) -> Any:
         import equinox as eqx
 
         stats = self._stats.tree(variables["batch_stats"])
         model = eqx.combine(self._params.tree(variables["params"]), stats["model"], self._static)
         model = eqx.nn.inference_mode(model, not train)
-
-        def forward(x: jax.Array, key: jax.Array | None) -> tuple[Any, Any]:
-            given = modes(self._arguments, train) | keys(self._arguments, key)
-            if self._stateful:
-                return model(x, stats["state"], **given)
-            return model(x, **given), stats["state"]
-
-        if not layout.startswith("N"):
-            forward = jax.vmap(forward, out_axes=(0, None), axis_name=self._axis)
-            key = None if key is None else jax.random.split(key, x.shape[0])
-        output, state = forward(x, key)
-        return output, self._stats.of(stats | {"state": state})
+        return (model, stats["state"]) if self._stateful else model
 
     @staticmethod
     def _split(built: Any) -> Any:

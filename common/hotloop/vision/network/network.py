@@ -91,6 +91,10 @@ class Network:
             return self.apply(variables, images), variables["batch_stats"]
         return self._call(variables, images, key, train=True)
 
+    def restored(self, variables: Variables) -> Any:
+        """The library's own objects, with these values, and set for inference."""
+        return self._library.restored(jax.device_put({"batch_stats": {}, **variables}))
+
     def split(self, variables: Variables) -> tuple[Variables, Variables]:
         """Those to train, and the others. `merged` puts them together again."""
         if self._trained == "all":

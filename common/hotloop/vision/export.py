@@ -2,7 +2,6 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import flatbuffers  # noqa: F401  (which jax.export needs, and does not install)
 import jax

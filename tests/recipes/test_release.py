@@ -9,6 +9,7 @@ from hotloop.launch import load_recipe
 from processes import completed
 from support import (
     RELEASE,
+    ROOT,
     assert_same_run,
     code_blocks,
     read_metrics,
@@ -33,6 +34,12 @@ def test_a_recipe_gives_what_todays_does(command, name):
     assert (then / "metrics.csv").read_bytes() == (now / "metrics.csv").read_bytes()
     assert read_result(then)["result"] == read_result(now)["result"]
     assert {file.name for file in then.iterdir()} == {file.name for file in now.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["image_classif", *map(slow, ["resnet", "flow", "mbar"])])
+def test_a_recipe_runs_on_todays_configs(command, name):
+    arguments = *QUICK[name].split(), f"--config-path={ROOT / 'conf'}"
+    assert read_result(command(*arguments, recipe=RELEASE / f"recipes/{name}.py"))["result"]
 
 
 @pytest.mark.parametrize(("more", "member"), [([], ""), (["sweep.lr=[0.01,0.1]"], "1")])
@@ -78,6 +85,7 @@ def test_the_sampler_runs_from_any_folder(folder):
     assert read_result(folder / "out")["result"]["std"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_every_draw(command, folder):
     recipe = folder / "resumable.py"
     unbroken, cut = command(recipe=recipe), command("steps=700", recipe=recipe)

@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve().parent
 # Of the time that is left, a part may take this many times its share, as most need less.
 LEEWAY = 1.5
 # Each part's share of the time. The two that begin with `torch` also race the usual Flax loop.
-SHARES = {"image_classif": 3, "cnn": 3, "resnet": 5, "flow": 3, "mbar": 2}
+SHARES = {"image_classif": 3, "cnn": 3, "resnet": 5, "language_model": 3, "flow": 3, "mbar": 2}
 SHARES |= {"torch_small": 2, "torch_resnet": 4, "fastmbar": 1}
 
 
@@ -40,6 +40,7 @@ def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
         "image_classif": f"{compare} image_classif",
         "cnn": f"{compare} image_classif experiment=fashion_cnn {fashion} {cnn} {modes},jit_host",
         "resnet": f"{compare} resnet {fashion} {resnet} {modes}",
+        "language_model": f"{compare} language_model every=100 {modes}",
         "flow": f"{compare} flow {modes}",
         "mbar": f"{compare} mbar {modes},whole",
     }

@@ -25,6 +25,7 @@ def own_recipe(tmp_path, monkeypatch):
     assert not (tmp_path / "outputs/own_recipe").exists()
 
 
+@pytest.mark.slow
 def test_a_users_recipe_is_compared_in_every_mode(own_recipe, tmp_path, capfd):
     out = tmp_path / "résultats, 1"
     main([own_recipe, "size=6", "--out", str(out), "loop=jit", "logger=console", *QUICK])

@@ -14,6 +14,7 @@ from support import KEY, POINTS, four_points, noisy_descent
 WORK = Workload(noisy_descent, four_points, None, None, None, np.zeros(2), POINTS, KEY, 100, 20)
 
 
+@pytest.mark.slow
 def test_every_mode_does_the_same_work_and_other_work_shows():
     states = [Contestant(mode, WORK).state_after(10) for mode in MODES]
     assert max(difference(state, states[0]) for state in states) < 1e-6

@@ -67,6 +67,7 @@ def test_arguments_reach_a_target_by_name():
             Bound(theirs)(lr=1, weight_decay=2)
 
 
+@pytest.mark.slow
 def test_optax_serves_as_a_target(command):
     work = "steps=4", "optimizer=sgd"
     theirs = command(*work, "optimizer._target_=optax.sgd")
@@ -77,6 +78,7 @@ def test_optax_serves_as_a_target(command):
     assert len({read_result(folder)["result"]["train_loss"] for folder in lion}) == 2
 
 
+@pytest.mark.slow
 def test_a_multirun_sets_a_key_that_one_choice_inherits(command, tmp_path):
     shared = "steps=2", "optimizer.momentum=0.5"
     command(*shared, "optimizer=sgd,nesterov", f"hydra.sweep.dir={tmp_path}/both", "--multirun")

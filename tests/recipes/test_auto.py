@@ -70,6 +70,7 @@ def test_candidates_that_crash_hang_or_differ_lose(faulty, monkeypatch):
     assert "auto chose: loop=scan\n" in printed
 
 
+@pytest.mark.slow
 def test_the_winner_is_stored_and_remembered_until_the_program_changes(faulty, tmp_path):
     faults = "+faults={scan:crash,xla:crash}"
     for seed, races in ((0, True), (1, False)):

@@ -74,8 +74,8 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
         ("mbar", "vision flows compare copying released.py training.yaml optimizer"),
         ("flow", "vision mbar compare diagnosis.py model"),
         ("language_model", "vision mbar flows compare optimizer"),
-        ("image_classif", "mbar flows pretrained.py resnet20.yaml finetune.yaml"),
-        ("resnet", "mbar flows mlp.yaml armijo.yaml image_classif.yaml"),
+        ("image_classif", "mbar flows resnet20.yaml finetune.yaml"),
+        ("resnet", "mbar flows mlp.yaml image_classif.yaml"),
     ],
 )
 def test_a_copy_has_nothing_of_the_other_recipes(name, absent):

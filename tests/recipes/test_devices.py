@@ -17,6 +17,7 @@ from support import (
     read_metrics,
     read_result,
     recipe_file,
+    slow,
     write_photos,
 )
 
@@ -39,7 +40,9 @@ def assert_agree(folder, reference):
     assert_close(ours, theirs, 1e-4)
 
 
-@pytest.mark.parametrize("loop", ["loop=scan", "loop=jit", "loop=manual", "loop.whole=true"])
+@pytest.mark.parametrize(
+    "loop", ["loop=scan", "loop=jit", slow("loop=manual"), slow("loop.whole=true")]
+)
 def test_four_devices_train_as_one_in_every_loop(stored, tmp_path, loop):
     completed(tmp_path, *MLP, "steps=15", loop, "devices=all", env=devices(4))
     assert read_result(tmp_path)["devices"] == 4
@@ -67,6 +70,7 @@ def test_a_step_sends_only_gradients_statistics_and_metrics():
     assert sent.parameters + sent.statistics <= numbers <= sent.parameters + 2 * sent.statistics + 8
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_on_another_number_of_devices(command, tmp_path):
     folder = command(*MLP, "steps=10")
     completed(folder, f"resume={folder}", "steps=20", "devices=2", env=devices(4))
@@ -76,6 +80,7 @@ def test_a_checkpoint_resumes_on_another_number_of_devices(command, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["map", "vmap"])
+@pytest.mark.slow
 def test_a_sweep_spreads_its_members(stored, tmp_path, method):
     lists = "sweep.seeds=5", "sweep.optimizer.momentum=[0,0.6,0.7,0.8,0.9]", "sweep.grid=false"
     completed(tmp_path, *MLP, "steps=15", *lists, f"sweep.method={method}", env=devices(4))
@@ -152,6 +157,7 @@ def test_two_processes_under_slurm_continue_a_checkpoint(stored, loop):
 
 
 @pytest.mark.parametrize("loop", ["loop=scan", "loop=jit"])
+@pytest.mark.slow
 def test_a_signal_to_one_process_stops_both_at_one_step(tmp_path, loop):
     with two_processes(tmp_path, *MLP, "steps=100000000", loop) as processes:
         assert any("valid_loss" in line for line in processes[0].stdout)
@@ -162,6 +168,7 @@ def test_a_signal_to_one_process_stops_both_at_one_step(tmp_path, loop):
 
 
 @pytest.mark.parametrize("dead", [0, 1])
+@pytest.mark.slow
 def test_a_dead_peer_ends_the_other_and_the_checkpoint_survives(command, tmp_path, dead):
     endless = *MLP, "steps=100000000", "checkpoint.seconds=0", "logger=none"
     with two_processes(tmp_path, *endless) as processes:
@@ -176,6 +183,7 @@ def test_a_dead_peer_ends_the_other_and_the_checkpoint_survives(command, tmp_pat
     assert [row["step"] for row in read_metrics(tmp_path)] == list(range(10, steps + 1, 10))
 
 
+@pytest.mark.slow
 def test_a_loader_that_fails_in_one_process_ends_both(tmp_path, photos):
     folder = tmp_path / "run"
     with two_processes(folder, *MLP, *photos, "steps=100000000", "batch_size=8") as processes:
@@ -188,6 +196,7 @@ def test_a_loader_that_fails_in_one_process_ends_both(tmp_path, photos):
     assert all(np.isfinite(x).all() for x in final_state(folder).values())
 
 
+@pytest.mark.slow
 def test_both_processes_report_a_divergence(tmp_path):
     with two_processes(tmp_path, *MLP, "lr=1e30") as processes:
         statuses, _, errors = ended(processes)

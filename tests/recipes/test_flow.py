@@ -32,6 +32,7 @@ def test_the_default_run_reaches_the_exact_entropy_and_stops_early(flow, capsys)
     assert "KL and BMD are missing, since no prior" in output
 
 
+@pytest.mark.slow
 def test_every_loop_mode_trains_the_same(flow):
     scan, *others = (
         flow(*SHORT, mode) for mode in ("loop=scan", "loop=jit", "loop=manual", "loop.whole=true")

@@ -58,6 +58,7 @@ def test_a_signal_saves_and_exits(tmp_path, number):
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux's prlimit")
+@pytest.mark.slow
 def test_a_full_disk_stops_no_training_and_spoils_no_checkpoint(tmp_path):
     """A limit on the size of files makes every write fail, as a full disk does."""
     folder = tmp_path / "run"

@@ -18,6 +18,7 @@ def recipe(tmp_path):
     return file
 
 
+@pytest.mark.slow
 def test_the_sampler_runs_from_any_folder(recipe):
     arguments = [sys.executable, "sampler.py", "hydra.run.dir=out", "loop=jit"]
     subprocess.run(arguments, cwd=recipe.parent, check=True)

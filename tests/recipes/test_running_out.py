@@ -38,6 +38,7 @@ real = {module}.{name}
         ("data=folder data.path=images data.size=4096", r"100 images needs 3.1 GiB.*data\.size"),
     ],
 )
+@pytest.mark.slow
 def test_too_little_memory_gets_one_message(command, monkeypatch, tmp_path, overrides, message):
     monkeypatch.setattr(memory, "free_on_host", lambda: 2**30)
     fill(tmp_path / "images", "a", "b", count=50)
@@ -57,6 +58,7 @@ resource.setrlimit(resource.RLIMIT_AS, 2 * [psutil.Process().memory_info().vms +
     assert "needs 8.4 GiB of memory" in errors
 
 
+@pytest.mark.slow
 def test_a_sweep_needs_no_file_handle_for_each_member(tmp_path):
     code = """
 import resource, psutil
@@ -100,6 +102,7 @@ def test_ctrl_c_in_the_bootstrap_keeps_the_solve(tmp_path):
     assert (tmp_path / "run/free_energies.csv").exists()
 
 
+@pytest.mark.slow
 def test_a_truncated_compilation_cache_heals(tmp_path):
     env = {"HOTLOOP_CACHE_DIR": str(tmp_path / "cache")}
     completed(tmp_path / "first", "steps=2", env=env)

@@ -10,12 +10,12 @@ from hotloop.compare.table import loader_verdict
 from hotloop.inputs import InputError
 from hotloop.run import Recorder
 from hotloop.vision.data import dataset, load_folder, load_idx
-from support import assert_same_run, write_idx, write_photos
+from support import assert_same_run, slow, write_idx, write_photos
 
 WORK = "batch_size=4", "every=7", "schedule=constant"
 
 
-@pytest.mark.parametrize("kind", ["folder", "idx"])
+@pytest.mark.parametrize("kind", ["folder", slow("idx")])
 def test_a_streamed_run_resumes_and_is_the_resident_one(command, tmp_path, kind):
     path = tmp_path / "data"
     write_photos(path) if kind == "folder" else write_idx(path, suffix="")
@@ -59,6 +59,7 @@ def test_what_cannot_stream_is_refused(command, tmp_path, suffix, more, message)
         command(*WORK, "data=idx", f"data.path={path}", "data.stream=true", more)
 
 
+@pytest.mark.slow
 def test_an_image_spoiled_on_the_way_is_named_and_can_be_put_back(command, tmp_path, monkeypatch):
     path = write_photos(tmp_path / "data", 255)
     files = sorted(path.glob("*/*.png"))

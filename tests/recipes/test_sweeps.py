@@ -34,7 +34,7 @@ def config_of(folder):
     return yaml.safe_load((folder / "config.yaml").read_text())
 
 
-@pytest.mark.parametrize("method", ["vmap", "map"])
+@pytest.mark.parametrize("method", [slow("vmap"), "map"])
 def test_members_agree_with_their_solo_runs_and_one_may_diverge(command, compilations, method):
     work = *SHORT, "optimizer=sgd"
     lists = "sweep.lr=[0.1,1e30,0.01]", "sweep.weight_decay=[0,0,0.1]", "sweep.seeds=[3,4,5]"
@@ -126,6 +126,7 @@ def test_a_bad_sweep_gets_a_message(command, overrides, message):
         command(*overrides.split())
 
 
+@pytest.mark.slow
 def test_jobs_of_one_shape_compile_nothing_new(multirun, command, tmp_path, monkeypatch):
     monkeypatch.setenv("HOTLOOP_CACHE_DIR", str(tmp_path / "cache"))
     command(*SHORT)
@@ -134,6 +135,7 @@ def test_jobs_of_one_shape_compile_nothing_new(multirun, command, tmp_path, monk
     assert set(tmp_path.glob("cache/jax/*-cache")) == programs != set()
 
 
+@pytest.mark.slow
 def test_a_multirun_outlives_a_diverged_job(multirun, command):
     folder = multirun(*SHORT, "optimizer=sgd", "lr=1e30,0.1")
     assert read_result(folder / "0")["objective"]["value"] is None
@@ -168,6 +170,7 @@ main()
         ("mbar", "convergence=0", lambda result: result["iterations"]),
     ],
 )
+@pytest.mark.slow
 def test_optuna_minimizes_the_validation_objective(multirun, name, work, objective):
     search = f"search={name}", "hydra.sweeper.n_trials=2"
     folder = multirun(*search, *work.split(), recipe=recipe_file(name))

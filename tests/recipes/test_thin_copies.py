@@ -37,7 +37,10 @@ def edit(file, old, new):
     sys.modules.pop("model", None)
 
 
-@pytest.mark.parametrize("name", [slow(n) if n == "language_model" else n for n in QUICK])
+@pytest.mark.parametrize(
+    "name",
+    [slow(n) if n in ("resnet", "language_model") else n for n in QUICK],
+)
 def test_it_is_small_and_gives_the_same_result(command, stored, project, name):
     copy([name, str(project), "--thin"])
     files = files_in(project)

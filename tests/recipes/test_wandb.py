@@ -61,6 +61,7 @@ def assert_has_the_rows(run, folder, column="loss"):
 
 
 @pytest.mark.plots
+@pytest.mark.slow
 def test_every_loop_logs_all_of_a_run_and_they_share_a_group(command, server):
     loops = {"manual": "loop=manual", "jit": "loop=jit", "scan": "loop=scan"}
     loops["whole"] = "loop.whole=true"
@@ -116,6 +117,7 @@ def test_a_failing_server_costs_nothing_local(command, server, monkeypatch, caps
 
 
 @pytest.mark.parametrize("sweep", [["--multirun", "lr=0.01,1e30"], ["sweep.lr=[0.01,1e30]"]])
+@pytest.mark.slow
 def test_each_job_or_member_has_its_own_run(command, server, tmp_path, sweep):
     command(*SHORT, f"hydra.sweep.dir={tmp_path}", "optimizer=sgd", *sweep, folder=tmp_path)
     sound, diverged = sorted(server.runs.values(), key=lambda run: run.config["lr"])

@@ -37,6 +37,7 @@ def record(folder, steps, data=POINTS, restores=True, **options):
     return run.folder
 
 
+@pytest.mark.slow
 def test_the_docs_example_resumes_and_loads_no_hydra(tmp_path):
     program = "\n".join(code_blocks(ROOT / "docs/notebook.md", "python"))
     longer = program.replace("steps = 2000", "steps = 3000")

@@ -132,7 +132,7 @@ def _report_classes(source: Path, old: list[str], new: list[str], *, by_name: bo
     if not by_name:
         log.warning("%s had other classes. Its outputs keep their places, not their names.", source)
     elif added and gone and len(added) < len(new):  # as when a folder was renamed
-        message = "%s had other classes: %s is gone, and %s starts afresh"
+        message = "%s had other classes. Gone: %s. Starting afresh: %s."
         log.warning(message, source, ", ".join(gone[:5]), ", ".join(added[:5]))
     else:
         message = "%d classes keep their outputs, by name, and %d start afresh"

@@ -77,7 +77,7 @@ def train_together(
             field = survivors((each for each in standings if each.setting in field), cut)
             if count := _end((m for m in members if m.setting not in field), Status.DROPPED):
                 left = sum(member.is_running for member in members)
-                log.info("Step %d: dropped %d members, and %d go on.", cut.step, count, left)
+                log.info("Step %d: halving dropped %d, and kept %d.", cut.step, count, left)
 
 
 def groups_of(members: Iterable[tuple[Loop, Start, Schedule]], vmap: bool) -> list[list[int]]:

@@ -37,7 +37,7 @@ def test_another_process_draws_the_same_plots_or_else_this_one_does(tmp_path):
     [
         ("mbar", [], 4),
         ("flow", ["steps=2", "ensemble=1"], 2),
-        ("image_classif", ["steps=2", "sweep.seeds=12"], 24),
+        ("image_classif", ["steps=2", "sweep.seeds=12"], 25),
     ],
 )
 def test_every_plot_of_a_run_is_drawn_elsewhere(tmp_path, name, overrides, plots):
@@ -51,7 +51,7 @@ assert not drawn
 """
     arguments = [sys.executable, "-c", program, "hydra.run.dir=run", *overrides]
     subprocess.run(arguments, cwd=tmp_path, check=True)
-    found = [path for path in tmp_path.rglob("*.png") if path.stem != "ranking"]
+    found = list(tmp_path.rglob("*.png"))
     assert len(found) == plots
     assert len({path.read_bytes() for path in found}) > plots / 2
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import platformdirs
 
+from hotloop import painter
 from hotloop.inputs import InputError
-from hotloop.painter import png_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,9 +56,10 @@ def save_json(record: Any, path: Path) -> None:
         file.write(json_bytes(record))
 
 
-def save_figure(figure: "Figure", path: Path) -> None:
+def save_figure(figure: "Figure | painter.Drawing", path: Path) -> None:
+    png = painter.begin(figure)
     with atomic_write(path) as file:
-        file.write(png_of(figure))
+        file.write(png())
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:

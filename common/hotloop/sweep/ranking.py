@@ -7,6 +7,7 @@ import os
 import statistics
 import sys
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -88,8 +89,8 @@ def rank(folder: Path) -> str:
     settings = settings or {"run": [entry.name for entry in entries]}
     values = [as_shown(objective, entry.score) for entry in entries]
     dropped = [entry.stopped == "dropped" for entry in entries]
-    figure = plot_ranking(settings, values, with_direction(objective), dropped)
-    save_figure(figure, folder / "ranking.png")
+    drawing = partial(plot_ranking, settings, values, with_direction(objective), dropped)
+    save_figure(drawing, folder / "ranking.png")
 
     tables = [_table(rows, header(with_direction(objective)))]
     if "seed" in keys:

@@ -172,7 +172,7 @@ def test_evaluate_reads_a_prepared_set(tmp_path, monkeypatch):
     data = "data=tfds", "data.name=shapes", f"data.path={path}", "data.download=false"
     monkeypatch.setattr("sys.argv", ["evaluate", str(tmp_path), *data, f"--out={out}"])
     evaluate.main()
-    logs = jax.nn.log_softmax(model.apply(variables, dataset.test.images))
+    logs = np.asarray(jax.nn.log_softmax(model.apply(variables, dataset.test.images)))
     loss = json.loads((out / "evaluation.json").read_text())["loss"]
     assert loss == pytest.approx(-logs[np.arange(9), 2 - dataset.test.labels].mean(), rel=1e-4)
     set_compilation_cache(False)

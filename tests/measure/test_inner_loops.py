@@ -60,7 +60,7 @@ def test_many_small_turns_are_a_fault_only_on_a_gpu(monkeypatch):
         (lambda w: recur(w, 24), np.eye(512, dtype=np.float32), "has 24 turns"),
         (lambda w: recur(w, 3), W, "has 3 turns"),
         (lambda w: lax.cond(w[0, 0] > 9, lambda: recur(w, 99), lambda: w), W, "takes its branch"),
-        (lambda w: w * jax.random.poisson(jax.random.key(0), w), W, "function of JAX"),
+        (lambda w: w * jnp.gcd(w.astype(int), 6), W, "function of JAX"),
         (lambda w: lax.while_loop(lambda w: w.sum() > 1, jnp.sin, w), W, "waits for the device"),
     ],
 )

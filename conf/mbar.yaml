@@ -2,11 +2,19 @@ defaults:
   - run
   - _self_
 
-# An .npz, a u_nk table (.parquet, .csv), a GROMACS or AMBER folder, or a WHAM metadata file.
+# An .npz, a table (.parquet, .csv), a WHAM metadata file, or GROMACS, AMBER, NAMD or GOMC output.
 input: null  # harmonic oscillators
+files: null  # only those that a pattern picks, such as prod.xvg
+skip: 0  # time to drop from the start of each run, in the files' unit
+leave_out: null  # states, by number
+legs: null  # [A,B] gives A - B. Each is a folder or a pattern
+segments: null  # of each leg, solved apart and added, such as [coul,vdw]
+repeats: null  # of each, solved apart and averaged, such as rep*
+correction: 0  # added to the total, in `units`
 temperature: null  # in K, if the input does not give it
 units: kT  # of tables and plots; or kJ/mol, kcal/mol
-decorrelate: false  # drop each state's equilibration, and thin it to independent samples
+decorrelate: false  # drop each run's equilibration, and thin it to independent samples
+entropy: false  # split the free energy into enthalpy and entropy
 bootstrap: 0  # replicates
 convergence: 10  # parts of the data, forward and backward; 0 for none
 
@@ -19,6 +27,6 @@ every: 1  # iterations between checks for convergence
 umbrella:  # period, bins and range take one value, or one for each coordinate
   units: kcal/mol  # of the spring constants; GROMACS has kJ/mol
   dimensions: null  # 1 or 2, if the file leaves it open
-  period: 0  # 360 for an angle in degrees
+  period: 0  # 360 for an angle in degrees; 0 for none, or as the files declare
   bins: 50  # of the profile
   range: null  # [low, high]; by default one period, or all the samples

@@ -2,6 +2,7 @@
 
 python recipes/mbar.py loop=scan
 python recipes/mbar.py input=PATH units=kcal/mol decorrelate=true bootstrap=200
+python recipes/mbar.py input=FOLDER 'legs=[complex,solvent]' 'repeats=rep*' skip=100
 """
 
 from typing import Annotated, Any, Literal
@@ -10,42 +11,33 @@ import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the
 import jax
 from pydantic import Field
 
-from hotloop.inputs import Positive
 from hotloop.launch import RunConfig, recipe
 from hotloop.loop import Loop
-from hotloop.mbar import MBARError, plots, readers, report
-from hotloop.mbar.analysis import analyse
+from hotloop.mbar import MBARError
 from hotloop.mbar.bootstrap import Replicates
+from hotloop.mbar.calculation import Calculation, Inputs
+from hotloop.mbar.energies import Energies
+from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.outcome import Outcome
 from hotloop.mbar.problem import KEY, Precision, Problem
 from hotloop.mbar.samples import Samples
 from hotloop.mbar.solvers import SOLVERS, Point, SolverName, unevaluated
-from hotloop.mbar.units import Unit, kt_in
+from hotloop.mbar.writing import write_outcome
 from hotloop.run import Recorder, RunFailed, Start, Task
 
 
-class Config(RunConfig):
-    input: str | None
-    temperature: Positive | None
-    units: Unit
-    decorrelate: bool
+class Config(RunConfig, Inputs):
     bootstrap: Replicates
     convergence: Annotated[int, Field(ge=0, le=100)]
     solver: SolverName
     precision: Precision
     tolerance: Annotated[float, Field(gt=0, lt=1)]
-    umbrella: readers.Umbrella
     objective: Literal["iterations"] = "iterations"  # there is no validation set
 
 
 def build(cfg: Config) -> Task:
-    if cfg.input is None:
-        simulation = readers.oscillators(cfg.seed, cfg.temperature)
-    else:
-        simulation = readers.read(cfg.input, cfg.temperature, cfg.umbrella)
-    kt_in(cfg.units, simulation.temperature)  # fails now if the unit needs a temperature
-    if cfg.decorrelate:
-        simulation = simulation.decorrelated()
-    edges, problem = cfg.umbrella.edges(simulation), Problem(simulation.energies)
+    calculation = Calculation.read(cfg, cfg.seed)
+    problem = Problem(calculation.first_energies)
 
     def step(point: Point, samples: Samples, key: jax.Array) -> tuple[Point, dict[str, Any]]:
         point = SOLVERS[cfg.solver](point, samples)
@@ -59,25 +51,26 @@ def build(cfg: Config) -> Task:
         samples = problem.packed()  # a copy of the energies, which lives only as long as the loop
         return Start(unevaluated(samples), samples, KEY)
 
+    def solve(energies: Energies) -> tuple[Mixture, int]:
+        """Further legs and repeats share one compiled while loop."""
+        return Problem(energies).solve(cfg.solver, cfg.tolerance, cfg.steps)
+
     def finish(run: Recorder) -> None:
         last = run.last
         try:
-            analysis = analyse(
-                simulation,
-                problem.mixture(last.state, last.status, last.step, cfg.tolerance),
-                iterations=last.step,
+            outcome = Outcome.of(
+                calculation,
+                (problem.mixture(last.state, last.status, last.step, cfg.tolerance), last.step),
+                solve,
                 replicates=cfg.bootstrap,
                 seed=cfg.seed,
                 parts=cfg.convergence,
-                edges=edges,
                 signals=run.signals,
             )
         except MBARError as error:
             run.finish({"f": None, "df": None, "converged": False, "error": str(error)})
             raise RunFailed(f"error: {error}") from error
-        report.write_tables(analysis, cfg.units, run.folder)
-        run.show(report.summary(analysis, cfg.units))
-        run.finish(analysis.result(), **plots.drawings(analysis, cfg.units))
+        write_outcome(outcome, run)
 
     loop = Loop(step, until=converged, **dict(cfg.loop))
     return Task(loop, start, finish, scope=lambda: jax.enable_x64(True))

@@ -14,7 +14,7 @@ from hotloop.files import csv_bytes
 from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
 from hotloop.launch.factories import Bound
-from hotloop.mbar.report import _write_csv
+from hotloop.mbar.report import write_csv
 from hotloop.run.metrics import MetricsFile
 from hotloop.sweep.ranking import rank
 from hotloop.vision import predict
@@ -99,7 +99,7 @@ def test_a_name_survives_in_the_metrics_and_in_mbars_tables(tmp_path_factory, na
     MetricsFile(folder / "metrics.csv").add({"step": 1, name: 0.5}, ())
     (_, cell), row = cells((folder / "metrics.csv").read_bytes().decode())
     assert is_cell_for(cell, name) and row == ["1", "0.5"]
-    _write_csv(folder / "states.csv", {"state": np.array([name], object), "f": [0.5]}, "kT")
+    write_csv(folder / "states.csv", {"state": np.array([name], object), "f": [0.5]}, "kT")
     _, (cell, *row) = cells((folder / "states.csv").read_bytes().decode())
     assert is_cell_for(cell, name) and row == ["0.5", "kT"]
 

@@ -1,47 +1,95 @@
-"""All that the recipe works out from an estimate, in kT."""
+"""All that the recipe works out from one simulation, in kT."""
 
 import warnings
 from collections.abc import Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from hotloop.mbar import cautions, labels, stability
+from hotloop.mbar.barrier import Barrier, barrier
 from hotloop.mbar.bootstrap import replicate
-from hotloop.mbar.cross_checks import Convergence, convergence, neighbour_bar
+from hotloop.mbar.cross_checks import Convergence, Partial, mbar_of_part, over_time
+from hotloop.mbar.curves import Curve, Total, bar_steps, by_bar, by_mbar, by_ti, stretches
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimate import Estimate, Measured
 from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.overlap import OverlapWarning
-from hotloop.mbar.profile import Profile
+from hotloop.mbar.origins import Mask
+from hotloop.mbar.overlap import MBARError, OverlapWarning
+from hotloop.mbar.profile import Profile, histogram
+from hotloop.mbar.quadrature import Slopes
+from hotloop.mbar.repeats import Spread
 from hotloop.mbar.simulation import Simulation
 
-DISAGREEMENT = 4  # standard errors
-ENOUGH_REPLICATES = 20  # with fewer, their spread is often halved by chance
 
-
-@dataclass(frozen=True)
+@dataclass
 class Analysis:
     simulation: Simulation
-    estimate: Estimate
-    bar: Measured
-    convergence: Convergence | None
-    bootstrap_df: Floats | None
-    expectations: list[Measured]
-    perturbed: Measured | None
-    profile: Profile | None
-    warnings: list[str]
+    curves: dict[str, Curve]  # by estimator. The first gives the answer
+    bar: Measured | None  # from each sampled state to the next
+    estimate: Estimate | None = None  # MBAR's
+    slopes: Slopes | None = None
+    repeats: list[Total] = field(default_factory=list)  # if every state has several runs
+    convergence: Convergence | None = None
+    bootstrap_df: Floats | None = None
+    expectations: list[Measured] = field(default_factory=list)
+    expectation_differences: list[Measured] = field(default_factory=list)
+    enthalpy: Measured | None = None
+    entropy: Measured | None = None
+    perturbed: Measured | None = None
+    profile: Profile | None = None
+    barrier: Barrier | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def estimator(self) -> str:
+        return next(iter(self.curves))
+
+    @property
+    def curve(self) -> Curve:
+        return self.curves[self.estimator]
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        return int(self.curve.states[0]), int(self.curve.states[-1])
+
+    def totals(self) -> dict[str, Total]:
+        """By each estimator that reaches from end to end."""
+        found = {name: curve.between(*self.ends) for name, curve in self.curves.items()}
+        if gaussian := self.slopes and self.slopes.gaussian():
+            found["TI, Gaussian"] = gaussian
+        return {name: total for name, total in found.items() if np.isfinite(total.value)}
+
+    def subtotals(self) -> list[tuple[str, int, int, dict[str, Total]]]:
+        """For each stretch in which the same components of λ change: name, ends and estimates."""
+        return [
+            (name, *ends, {key: curve.between(*ends) for key, curve in self.curves.items()})
+            for name, *ends in stretches(self.simulation, self.curve.states)
+        ]
 
     def result(self) -> dict[str, Any]:
         """For result.json. Matrices and the profile have files of their own."""
-        simulation, estimate = self.simulation, self.estimate
-        trend = self.convergence
+        simulation, estimate, curve = self.simulation, self.estimate, self.curve
+        trend, frames, states = self.convergence, simulation.frames, len(simulation.energies.N_k)
+        subtotals = [
+            {"component": name, "from": first, "to": last, **found[self.estimator]._asdict()}
+            for name, first, last, found in self.subtotals()
+        ]
         optional = {
+            "effective_samples": estimate and estimate.effective_samples,
+            "bar": self.bar and self.bar._asdict(),
             "temperature": simulation.temperature,
             "exact_f": simulation.exact,
+            "subtotals": subtotals or None,
+            "repeats": Spread(self.repeats).result() if self.repeats else None,
             "bootstrap_df": self.bootstrap_df,
             "expectations": [each._asdict() for each in self.expectations] or None,
+            "expectation_differences": list(map(_from_first, self.expectation_differences)) or None,
+            "enthalpy": self.enthalpy and _from_first(self.enthalpy),
+            "entropy": self.entropy and _from_first(self.entropy),
             "perturbed": self.perturbed and self.perturbed._asdict(),
+            "barrier": self.barrier and self.barrier._asdict(),
             "convergence": trend
             and {
                 "fractions": trend.fractions,
@@ -50,14 +98,16 @@ class Analysis:
             },
         }
         return {
-            "f": estimate.f,
-            "df": estimate.df,
+            "f": curve.on(states, curve.f),
+            "df": curve.on(states, curve.errors[0]),
             "converged": True,
-            "iterations": estimate.iterations,
+            "iterations": estimate.iterations if estimate else 0,
             "states": list(simulation.energies.names),
-            "N_k": simulation.energies.N_k,
-            "effective_samples": estimate.effective_samples,
-            "bar": self.bar._asdict(),
+            "N_k": curve.origins.counts(states),
+            "estimator": self.estimator,
+            "total": Spread(self.repeats or [curve.total]).mean._asdict(),
+            "estimators": {name: total._asdict() for name, total in self.totals().items()},
+            "frames": {"used": len(frames.state), "dropped": frames.dropped_by_reason()},
             **{name: value for name, value in optional.items() if value is not None},
             "warnings": self.warnings,
         }
@@ -72,50 +122,122 @@ def analyse(
     seed: int,
     parts: int,
     edges: list[Floats] | None,
+    entropy: bool = False,
     signals: Sized = (),
 ) -> Analysis:
     """Raises `MBARError` if states do not overlap. The slow checks end once `signals` has one."""
-    estimate, bar = Estimate.of(mixture, iterations), neighbour_bar(mixture)
-    rows = replicate(mixture, replicates, seed, signals) if replicates else np.zeros(0)
-    spread = rows.std(axis=0, ddof=1) if len(rows) > 1 else None
-    trend = convergence(mixture, parts, signals) if parts else None
-    means, perturbed, profile = [], None, None
-    cautions = [*estimate.warnings, *simulation.correlation_warnings()]
-    cautions += _bar_disagrees(mixture, bar)
-    if len(rows) < replicates:
-        cautions += [f"the bootstrap was interrupted after {len(rows)} of {replicates} replicates."]
-    if parts and not trend:
-        cautions += ["the check of convergence was interrupted."]
-    if spread is not None and len(rows) >= ENOUGH_REPLICATES:
-        cautions += _bootstrap_is_smaller(mixture, estimate.df, spread)
-    if simulation.observables is not None:
-        means = [estimate.expectation(values) for values in simulation.observables]
-    if simulation.perturbed is not None:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", OverlapWarning)
-            perturbed = estimate.perturbed(simulation.perturbed)
-        cautions += [str(warning.message) for warning in caught]
+    estimate = Estimate.of(mixture, iterations)
+    found = _by_neighbours(simulation)
+    found.estimate, found.warnings = estimate, [*estimate.warnings, *found.warnings]
+    found.curves = {"MBAR": by_mbar(estimate, mixture, simulation.origins)} | found.curves
+    _reweigh(found, estimate, entropy)
     if edges:
-        profile = estimate.profile(simulation.coordinates_near(edges), edges)
-    return Analysis(simulation, estimate, bar, trend, spread, means, perturbed, profile, cautions)
+        bins = histogram(mixture, simulation.coordinates_near(edges), edges, np.zeros(1))
+        found.warnings += bins.require_reached()
+        found.profile, found.barrier = bins.profile(), barrier(bins, simulation.periods)
+    found.warnings += cautions.unsampled(simulation)
+
+    likeness = 1.0 if simulation.labelled else labels.likeness(mixture)
+    if abs(likeness) < labels.UNRELATED:
+        return _without_labels(found)
+    if likeness < labels.DOUBTFUL:
+        found.warnings.append(labels.MISLABELLED)
+    if found.bar:
+        found.warnings += cautions.bar_disagrees(mixture, found.bar)
+    if replicates:
+        rows = replicate(mixture, replicates, seed, signals)
+        found.bootstrap_df = rows.std(axis=0, ddof=1) if len(rows) > 1 else None
+        found.warnings += cautions.of_bootstrap(mixture, estimate.df, rows, replicates)
+    _check_in_parts(found, mbar_of_part(mixture, simulation.origins), parts, signals)
+    return found
 
 
-def _bar_disagrees(mixture: Mixture, bar: Measured) -> list[str]:
-    off = abs(bar.value - np.diff(mixture.f)) > DISAGREEMENT * bar.error + 1e-6
-    if not off.any():
-        return []
-    return [
-        f"BAR and MBAR differ by over {DISAGREEMENT} standard errors on the step from "
-        f"{mixture.energies.describe(mixture.energies.sampled[:-1][off])} to the next. The samples "
-        "may be correlated, or not from equilibrium."
-    ]
+def analyse_without_mbar(simulation: Simulation, parts: int, signals: Sized = ()) -> Analysis:
+    """By BAR where neighbours' energies link all the states, and else by TI."""
+    found = _by_neighbours(simulation)
+    whole = {name: curve for name, curve in found.curves.items() if np.isfinite(curve.total).all()}
+    gaps = cautions.gaps(simulation, found.bar) if found.bar else []
+    if not whole:
+        raise MBARError(gaps[0] if gaps else "BAR and TI need two states, with two samples each.")
+    found.curves = whole | found.curves
+    found.warnings += gaps
+    if found.estimator == "BAR" and found.bar:
+        found.warnings += cautions.poor_neighbours(simulation, found.bar)
+    elif found.slopes:
+        found.warnings += cautions.too_few_windows(found.slopes, found.curve.total)
+    found.warnings += cautions.unsampled(simulation)
+
+    def of_part(kept: Mask) -> Total:
+        if found.estimator == "TI":
+            assert simulation.gradients and simulation.positions is not None
+            return by_ti(simulation.gradients.without(~kept, ""), simulation.positions).total
+        part = simulation.keeping(np.flatnonzero(kept), simulation.origins.without(~kept, ""))
+        return by_bar(part, bar_steps(part)).total
+
+    _check_in_parts(found, of_part, parts, signals)
+    return found
 
 
-def _bootstrap_is_smaller(mixture: Mixture, df: Floats, spread: Floats) -> list[str]:
-    if not (smaller := spread < df / 2 - 1e-6).any():
-        return []
-    return [
-        "the bootstrap's error is less than half the asymptotic one in "
-        f"{mixture.energies.describe(np.flatnonzero(smaller))}. Trust the larger: resampling "
-        "cannot draw what was never sampled."
-    ]
+def _by_neighbours(simulation: Simulation) -> Analysis:
+    steps, gradients = bar_steps(simulation), simulation.gradients
+    bar = Measured(*np.reshape([step[:2] for step in steps], (-1, 2)).T)
+    found = Analysis(simulation, {}, bar if steps or simulation.complete else None)
+    found.warnings += simulation.warnings
+    if steps:
+        found.curves["BAR"] = by_bar(simulation, steps)
+    if gradients and simulation.positions is not None and np.ptp(gradients.origins.state):
+        found.curves["TI"] = by_ti(gradients, simulation.positions)
+        found.slopes = Slopes.of(gradients, simulation.positions)
+    return found
+
+
+def _reweigh(found: Analysis, estimate: Estimate, entropy: bool) -> None:
+    simulation = found.simulation
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", OverlapWarning)
+        for values in () if simulation.observables is None else simulation.observables:
+            found.expectations.append(estimate.expectation(values))
+            found.expectation_differences.append(estimate.expectation_differences(values))
+        if simulation.perturbed is not None:
+            found.perturbed = estimate.perturbed(simulation.perturbed)
+        if entropy:
+            found.enthalpy, found.entropy = estimate.enthalpy_and_entropy()
+    found.warnings += [str(warning.message) for warning in caught]
+
+
+def _without_labels(found: Analysis) -> Analysis:
+    """MBAR's own numbers hold whichever state drew a sample. No others do."""
+    origins = found.simulation.origins
+    if origins.dropped:
+        raise MBARError(f"{labels.MISLABELLED} No frame can be dropped until then.")
+    assert found.bar
+    note = f"{labels.MISLABELLED} Until then there is no BAR, bootstrap or check of convergence."
+    return replace(
+        found,
+        curves={"MBAR": found.curve},
+        bar=Measured(*np.full((2, len(found.bar.value)), np.nan)),
+        warnings=[*found.warnings, note],
+    )
+
+
+def _check_in_parts(found: Analysis, of_part: Partial, parts: int, signals: Sized) -> None:
+    """The answer from each repeat, and from the first and last parts of every run."""
+    simulation, origins = found.simulation, found.curve.origins
+    correlated = simulation.correlation_warnings()
+    found.warnings += correlated + stability.check(
+        found.curve, decorrelated=bool(simulation.series), warned_of_correlation=bool(correlated)
+    )
+    runs = np.bincount([state for state, _ in origins.series()])
+    sampled_ends = (origins.state[0], origins.state[-1]) == found.ends
+    if runs.max() > 1 and set(runs) <= {0, runs.max()} and sampled_ends:
+        repeat = origins.repeat()
+        repeats = [Total(*of_part(repeat == number)) for number in range(runs.max())]
+        found.repeats = repeats if np.isfinite(repeats).all() else []
+    if parts:
+        found.convergence = over_time(of_part, origins, parts, signals)
+        if not found.convergence:
+            found.warnings.append("the check of convergence was interrupted.")
+
+
+def _from_first(differences: Measured) -> dict[str, Floats]:
+    return {"value": differences.value[0], "error": differences.error[0]}

@@ -31,6 +31,21 @@ class Energies:
         energies._require_possible()
         return energies
 
+    @classmethod
+    def grouped(
+        cls, u_kn: ArrayLike, N_k: ArrayLike | None, state_n: ArrayLike | None
+    ) -> tuple[Self, Integers | slice]:
+        """Checked, with the order of the columns that groups them by `state_n`, if there is one."""
+        if state_n is None:
+            if N_k is None:
+                raise InputError("give N_k, or each sample's state as state_n")
+            return cls.checked(u_kn, N_k), slice(None)
+        u = np.atleast_2d(as_floats("u_kn", u_kn))
+        order, counts = grouping(state_n, N_k, len(u))
+        if len(order) != u.shape[1]:
+            raise InputError(f"state_n has {len(order):,} samples, and u_kn {u.shape[1]:,}")
+        return cls.checked(u.take(order, axis=1), counts), order
+
     @cached_property
     def sampled(self) -> Integers:
         return np.flatnonzero(self.N_k)
@@ -40,8 +55,9 @@ class Energies:
         return slice(start, start + int(self.N_k[state]))
 
     def keeping(self, columns: Integers) -> Self:
-        """Only these samples, which must be in order."""
-        counts = np.diff(np.searchsorted(columns, np.cumsum(self.N_k)), prepend=0)
+        """Only these samples, which must be grouped by state."""
+        states = np.searchsorted(np.cumsum(self.N_k), columns, "right")
+        counts = np.bincount(states, minlength=len(self.N_k))
         return type(self)(self.u_kn.take(columns, axis=1), counts, self.names)
 
     def describe(self, states: Iterable[int]) -> str:
@@ -66,8 +82,19 @@ class Energies:
                 raise InputError(
                     f"sample {own.start + self.u_kn[state, own].argmax()} has infinite energy in "
                     f"{self.describe([state])}, which drew it. Are the columns grouped by state, "
-                    "in the order of N_k?"
+                    "in the order of N_k? If not, give each sample's state as state_n."
                 )
+
+
+def grouping(state_n: ArrayLike, N_k: ArrayLike | None, states: int) -> tuple[Integers, Integers]:
+    """The order that groups samples by the state that drew them, and the count for each."""
+    numbers = as_floats("state_n", state_n)
+    if numbers.ndim != 1 or not np.isin(numbers, np.arange(states)).all():
+        raise InputError(f"state_n must give each sample's state, from 0 to {states - 1}")
+    counts = np.bincount(numbers.astype(np.intp), minlength=states)
+    if N_k is not None and not np.array_equal(counts, _whole_counts(N_k)):
+        raise InputError(f"N_k disagrees with state_n, whose counts begin {counts[:12].tolist()}")
+    return np.argsort(numbers, kind="stable"), counts
 
 
 def as_floats(name: str, values: ArrayLike) -> Floats:

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hotloop.inputs import InputError
-from hotloop.mbar import overlap
+from hotloop.mbar import labels, overlap
 from hotloop.mbar.bootstrap import replicate
-from hotloop.mbar.energies import Energies, Floats, as_floats, column_blocks, require_size
+from hotloop.mbar.energies import Energies, Floats, Integers, as_floats, column_blocks, require_size
 from hotloop.mbar.mixture import OUT_OF_REACH, Mixture
+from hotloop.mbar.moments import ONLY_DIFFERENCES, has_whole_energies, moments
 from hotloop.mbar.profile import Profile, histogram
 
 
@@ -32,6 +33,7 @@ class Estimate:
     iterations: int
     warnings: list[str]
     _mixture: Mixture = field(repr=False)
+    _order: Integers | slice = field(default_factory=lambda: slice(None), repr=False)  # by state
 
     @property
     def df(self) -> Floats:
@@ -44,7 +46,8 @@ class Estimate:
         return self.f - self.f[:, None]
 
     @classmethod
-    def of(cls, mixture: Mixture, iterations: int) -> Self:
+    def of(cls, mixture: Mixture, iterations: int, order: Integers | slice = slice(None)) -> Self:
+        """`order` takes the caller's samples to the mixture's."""
         overlap.require_connected(mixture)
         energies, sampled = mixture.energies, len(mixture.f)
         unsampled = np.flatnonzero(energies.N_k == 0)
@@ -53,10 +56,10 @@ class Estimate:
         errors = mixture.difference_errors(gram)
         cautions += overlap.poor_overlap(mixture, errors[:sampled, :sampled])
 
-        order = np.argsort(np.r_[energies.sampled, unsampled])
-        f, both = f[order], np.ix_(order, order)
+        states = np.argsort(np.r_[energies.sampled, unsampled])
+        f, effective, both = f[states], effective[states], np.ix_(states, states)
         chances = gram[both] * energies.N_k
-        return cls(f - f[0], errors[both], chances, effective[order], iterations, cautions, mixture)
+        return cls(f - f[0], errors[both], chances, effective, iterations, cautions, mixture, order)
 
     def perturbed(self, u_ln: ArrayLike) -> Measured:
         """f_l - f_0 of new states, from a row of the samples' energies for each."""
@@ -73,14 +76,7 @@ class Estimate:
 
         `A_n` has a value for each sample, or a row of them for each state.
         """
-        mixture = self._mixture
-        states = mixture.energies.u_kn if u_ln is None else self._states("u_ln", u_ln)
-        values = np.atleast_2d(as_floats("A_n", A_n))
-        if values.shape not in (states.shape, states[:1].shape) or not np.isfinite(values).all():
-            raise InputError(f"A_n must be a finite number for each of {states.shape[1]:,} samples")
-        if u_ln is not None:
-            _require_reached(states, _extended(mixture, states)[2][len(mixture.f) :])
-
+        mixture, (states, values) = self._mixture, self._observed(A_n, u_ln)
         f, mean = mixture.free_energies(states), np.zeros(len(states))
         for part in column_blocks(states):
             mean += (mixture.weights(states, f, part) * values[:, part]).sum(axis=1)
@@ -90,6 +86,21 @@ class Estimate:
             variance += np.square(terms).sum(axis=1)
             overlaps += sampled @ terms.T
         return Measured(mean, np.sqrt(variance + np.square(mixture.whitened(overlaps)).sum(axis=0)))
+
+    def expectation_differences(self, A_n: ArrayLike, u_ln: ArrayLike | None = None) -> Measured:
+        """[i, j]: the mean in state j less that in state i. The two share much of their error."""
+        return Measured(*moments(self._mixture, *self._observed(A_n, u_ln)).differences(0, 1))
+
+    def enthalpy_and_entropy(self, u_ln: ArrayLike | None = None) -> tuple[Measured, Measured]:
+        """[i, j]: the change in mean reduced energy from state i to j, and in entropy, in k.
+
+        The energies must be whole, with no offset by sample.
+        """
+        states = self._reached(u_ln)
+        if u_ln is None and not has_whole_energies(self._mixture.energies):
+            warnings.warn(ONLY_DIFFERENCES, stacklevel=2)
+        found = moments(self._mixture, states, states)
+        return Measured(*found.differences(0, 1)), Measured(*found.differences(-1, 1))
 
     def profile(
         self, x_n: ArrayLike, edges: ArrayLike | Sequence[ArrayLike], u_n: ArrayLike | None = None
@@ -102,18 +113,39 @@ class Estimate:
         (target, *others) = self._states("u_n", unbiased if u_n is None else u_n)
         if others:
             raise InputError("u_n must be one state's energies")
-        return histogram(self._mixture, x_n, edges, target)
+        x = as_floats("x_n", x_n)
+        bins = histogram(self._mixture, x[self._order] if x.shape[:1] == target.shape else x, edges, target)
+        for caution in bins.require_reached():
+            warnings.warn(caution, overlap.OverlapWarning, stacklevel=2)
+        return bins.profile()
 
     def bootstrap(self, replicates: int = 200, seed: int = 0) -> Floats:
         """A row of `f` for each resampling of every state's samples. Take `.std(0, ddof=1)`."""
-        return replicate(self._mixture, replicates, seed)
+        rows = replicate(self._mixture, replicates, seed)
+        if isinstance(self._order, slice) and labels.likeness(self._mixture) < labels.DOUBTFUL:
+            warnings.warn(f"The bootstrap may be wrong: {labels.MISLABELLED}", stacklevel=2)
+        return rows
+
+    def _observed(self, A_n: ArrayLike, u_ln: ArrayLike | None) -> tuple[Floats, Floats]:
+        states, values = self._reached(u_ln), np.atleast_2d(as_floats("A_n", A_n))
+        if values.shape not in (states.shape, states[:1].shape) or not np.isfinite(values).all():
+            raise InputError(f"A_n must be a finite number for each of {states.shape[1]:,} samples")
+        return states, values[:, self._order]
+
+    def _reached(self, u_ln: ArrayLike | None) -> Floats:
+        """These states' energies, or by default those that were solved."""
+        if u_ln is None:
+            return self._mixture.energies.u_kn
+        states = self._states("u_ln", u_ln)
+        _require_reached(states, _extended(self._mixture, states)[2][len(self._mixture.f) :])
+        return states
 
     def _states(self, name: str, u_ln: ArrayLike) -> Floats:
         rows, samples = np.atleast_2d(as_floats(name, u_ln)), self._mixture.energies.u_kn.shape[1]
         if rows.shape[1:] != (samples,) or not (rows > -np.inf).all():
             raise InputError(f"{name} needs rows of {samples:,} energies, none NaN or -inf")
         require_size(*rows.shape)
-        return rows
+        return rows[:, self._order]
 
 
 def _extended(mixture: Mixture, u_ln: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,8 +1,8 @@
-"""Overlap, free energy, convergence and profile, from plain arrays: drawings for the painter."""
+"""Overlap, free energy, slopes, legs and convergence, from plain arrays: drawings for the painter."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,34 @@ if TYPE_CHECKING:
 Array = NDArray[Any]
 
 MOST_STATES_LABELLED = 32
+_MARKERS: dict[str, dict[str, Any]] = {
+    "BAR": {"marker": "x", "color": "C1", "linestyle": ""},
+    "TI": {"marker": "+", "color": "C2", "linestyle": "", "markersize": 9},
+    "exact": {"marker": "_", "color": "black", "linestyle": "", "markersize": 16},
+}
 
 
-def overlap(chances: Array) -> "Figure":
-    side = min(4 + 0.2 * len(chances), 10)
-    figure, axes = _figure("Overlap", "taken for state", "a sample of state", (side + 1.2, side))
+class StateAxis(NamedTuple):
+    name: str
+    places: Array  # of the states along it
+    labels: Sequence[str] = ()  # of each state, unless its number is all there is
+    labels_name: str = ""  # if those are not the places
+    stretches: Sequence[tuple[str, float, float]] = ()  # named, from one place to another
+
+
+def overlap(chances: Array, axis: StateAxis) -> "Figure":
+    side, name = min(4 + 0.2 * len(chances), 10), axis.labels_name or axis.name
+    room = 0.07 * max(map(len, axis.labels), default=0)
+    size = side + 1.2 + room, side + room
+    figure, axes = with_axes("Overlap", f"taken for {name}", f"a sample of {name}", size, room)
     image = axes.imshow(chances, cmap="Blues", vmin=0, interpolation="nearest")
     figure.colorbar(image, shrink=0.7, label="probability")
-    axes.locator_params(nbins=16, integer=True)
+    if axis.labels:
+        shown = range(0, len(chances), -(-len(chances) // MOST_STATES_LABELLED))
+        axes.set_xticks(shown, [axis.labels[k] for k in shown], rotation=90)
+        axes.set_yticks(shown, [axis.labels[k] for k in shown])
+    else:
+        axes.locator_params(nbins=16, integer=True)
     if len(chances) <= MOST_STATES_LABELLED:
         _write_in_cells(axes, chances)
     return figure
@@ -46,27 +66,65 @@ def _write_in_cells(axes: "Axes", chances: Array) -> None:
 
 
 def free_energy(
-    f: Array, df: Array, sampled: Array, by_bar: Array, exact: Array | None, unit: str
+    axis: StateAxis, curves: Mapping[str, Array], df: Array, unsampled: Array, unit: str
 ) -> "Figure":
-    figure, axes = _figure("Free energy, ± 1 standard error", "state", f"from state 0 ({unit})")
-    states = np.arange(len(f))
-    axes.errorbar(states, f, df, fmt="o-", markersize=4, capsize=2, label="MBAR")
-    axes.plot(sampled, by_bar, "x", color="C1", zorder=3, label="BAR, summed over neighbours")
-    if len(unsampled := np.setdiff1d(states, sampled)):
-        axes.plot(
-            unsampled, f[unsampled], "o", color="C0", mfc="white", zorder=3, label="not sampled"
-        )
-    if exact is not None:
-        axes.plot(states, exact, "k_", markersize=16, label="exact")
-    axes.locator_params("x", nbins=16, integer=True)
+    """The first of `curves` has the errors."""
+    label = f"from the first state ({unit})"
+    figure, axes = with_axes("Free energy, ± 1 standard error", axis.name, label)
+    (name, f), *others = curves.items()
+    x, order = axis.places, np.argsort(axis.places, kind="stable")
+    order = order[~np.isnan(f[order])]
+    axes.errorbar(x[order], f[order], df[order], fmt="o-", markersize=4, capsize=2, label=name)
+    for name, values in others:
+        axes.plot(x, values, zorder=3, label=name, **_MARKERS[name])
+    if (unsampled & ~np.isnan(f)).any():
+        hollow: Any = {"color": "C0", "mfc": "white", "zorder": 3}
+        axes.plot(x[unsampled], f[unsampled], "o", label="not sampled", **hollow)
+    for number, (name, low, high) in enumerate(axis.stretches):
+        axes.axvspan(low, high, color=f"C{4 + number % 6}", alpha=0.12, linewidth=0, label=name)
+    if x.dtype.kind == "i":
+        axes.locator_params("x", nbins=16, integer=True)
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)
     return figure
 
 
+def slopes(components: Mapping[str, Array], unit: str) -> "Figure":
+    """Each component has rows of λ, mean and error."""
+    title = "What TI integrates, ± 1 standard error"
+    figure, axes = with_axes(title, "λ", f"mean dH/dλ ({unit})")
+    for name, (x, mean, error) in components.items():
+        if len(x):
+            drawn = axes.errorbar(x, mean, error, fmt="o-", markersize=4, capsize=2, label=name)
+            axes.fill_between(x, mean, color=drawn[0].get_color(), alpha=0.12)
+    axes.grid(alpha=0.3)
+    axes.legend(frameon=False)
+    return figure
+
+
+def legs(panels: Sequence[tuple[str, Sequence[str], Array]], title: str, unit: str) -> "Figure":
+    """Each panel has a name, its repeats' names, and their values and errors, then the mean's."""
+    from matplotlib.figure import Figure
+
+    heights = [0.5 + 0.25 * len(repeats) for _, repeats, _ in panels]
+    figure = Figure(figsize=(7, min(1 + 0.5 * len(panels) + sum(heights), 50)), layout="constrained")
+    figure.suptitle(title, parse_math=False, wrap=True)
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (name, repeats, (*totals, (mean, error))) in zip(grid, panels, strict=True):
+        values, errors = np.transpose(totals)
+        axes.axvspan(mean - error, mean + error, color="0.9")
+        axes.errorbar(values, range(len(values)), xerr=errors, fmt="o", capsize=2)
+        axes.set_yticks(range(len(values)), repeats, parse_math=False)
+        axes.set_ylim(len(values) - 0.5, -0.5)
+        axes.set_title(f"{name} {mean:.3f} ± {error:.3f}".strip(), size=10, parse_math=False)
+        axes.ticklabel_format(axis="x", useOffset=False)
+    grid[-1].set_xlabel(f"from the first state to the last ({unit}), ± 1 standard error")
+    return figure
+
+
 def convergence(fractions: Array, forward: Array, backward: Array, label: str) -> "Figure":
     """`forward` and `backward` each have a row of values, and one of errors."""
-    figure, axes = _figure("Convergence, ± 1 standard error", "part of each state's samples", label)
+    figure, axes = with_axes("Convergence, ± 1 standard error", "part of each run's samples", label)
     f, df = forward[:, -1]
     axes.axhspan(f - df, f + df, color="0.9", label="all samples")
     for name, (f, df), nudge in (("forward", forward, -0.004), ("backward", backward, 0.004)):
@@ -77,46 +135,18 @@ def convergence(fractions: Array, forward: Array, backward: Array, label: str) -
     return figure
 
 
-def profile_line(edges: Sequence[Array], f: Array, df: Array, empty: Array, unit: str) -> "Figure":
-    title = "Free-energy profile, ± 1 standard error"
-    figure, axes = _figure(title, "x", f"from the lowest bin ({unit})")
-    (x,) = edges
-    centres = (x[1:] + x[:-1]) / 2
-    axes.plot(centres, f, ".-")
-    axes.fill_between(centres, f - df, f + df, alpha=0.3)
-    for number, gap in enumerate(np.flatnonzero(empty)):
-        axes.axvspan(*x[gap : gap + 2], color="0.9", label=None if number else "no samples")
-    if empty.any():
-        axes.legend(frameon=False)
-    axes.set_xlim(x[0], x[-1])
-    axes.grid(alpha=0.3)
-    return figure
-
-
-def profile_map(edges: Sequence[Array], f: Array, df: Array, unit: str) -> "Figure":
-    from matplotlib import colormaps
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(11, 4.3), layout="constrained")
-    figure.suptitle("Free-energy profile; grey bins have no samples")
-    panels: Any = figure.subplots(1, 2, sharey=True)
-    maps = (f, "from the lowest bin", "viridis"), (df, "standard error", "magma_r")
-    for axes, (values, name, colours) in zip(panels, maps, strict=True):
-        shades = colormaps[colours].with_extremes(bad="0.85")
-        mesh = axes.pcolormesh(*edges, values.T, cmap=shades)
-        figure.colorbar(mesh, label=f"{name} ({unit})")
-        axes.set(xlabel="x", ylabel="y")
-    return figure
-
-
-def _figure(
-    title: str, x: str, y: str, size: tuple[float, float] = (7, 4)
+def with_axes(
+    title: str, x: str, y: str, size: tuple[float, float] = (7, 4), room: float = 0
 ) -> tuple["Figure", "Axes"]:
-    """With margins in inches: a layout engine would take half as long again."""
+    """With margins in inches: a layout engine would take half as long again.
+
+    `room` is for long tick labels.
+    """
     from matplotlib.figure import Figure
 
     figure, (width, height) = Figure(figsize=size), size
-    figure.subplots_adjust(1.1 / width, 0.55 / height, 1 - 0.2 / width, 1 - 0.35 / height)
+    left, bottom = max(1.1, 0.7 + room), 0.55 + room
+    figure.subplots_adjust(left / width, bottom / height, 1 - 0.2 / width, 1 - 0.35 / height)
     axes = figure.add_subplot(xlabel=x, ylabel=y)
     axes.set_title(title, y=1)
     return figure, axes

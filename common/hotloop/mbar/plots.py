@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hotloop.mbar import figures
+from hotloop.mbar import figures, umbrella_figures
 from hotloop.mbar.analysis import Analysis
+from hotloop.mbar.energies import Floats
+from hotloop.mbar.profile import Profile
+from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, kt_in
 from hotloop.painter import Drawing
 
@@ -15,29 +18,87 @@ if TYPE_CHECKING:
 
 
 def drawings(analysis: Analysis, unit: Unit) -> dict[str, Drawing]:
-    estimate, simulation = analysis.estimate, analysis.simulation
-    scale, sampled = kt_in(unit, simulation.temperature), simulation.energies.sampled
-    f, df = scale * estimate.f, scale * estimate.df
-    by_bar = f[sampled[0]] + scale * np.r_[0, np.cumsum(analysis.bar.value)]
-    exact = None if simulation.exact is None else scale * simulation.exact
-    plots: dict[str, Drawing] = {
-        "overlap": partial(figures.overlap, estimate.overlap),
-        "free_energy": partial(figures.free_energy, f, df, sampled, by_bar, exact, unit),
-    }
+    simulation = analysis.simulation
+    scale, axis = kt_in(unit, simulation.temperature), _axis(analysis)
+    plots: dict[str, Drawing] = {}
+    if analysis.estimate:
+        plots["overlap"] = partial(figures.overlap, analysis.estimate.overlap, axis)
+    plots["free_energy"] = _free_energy(analysis, axis, scale, unit)
+    if slopes := analysis.slopes:
+        components = enumerate(simulation.components)
+        rows = {name: slopes.along(c) * [[1], [scale], [scale]] for c, name in components}
+        plots["dhdl"] = partial(figures.slopes, rows, unit)
     if trend := analysis.convergence:
         forward, backward = scale * np.array([trend.forward, trend.backward])
-        label = f"state {sampled[0]} to {sampled[-1]} ({unit})"
+        first, last = analysis.curve.origins.state[[0, -1]]
+        label = f"state {first} to {last} ({unit})"
         plots["convergence"] = partial(
             figures.convergence, trend.fractions, forward, backward, label
         )
-    if profile := analysis.profile:
-        numbers = profile.edges, scale * profile.f, scale * profile.df
-        if len(profile.edges) == 1:
-            plots["profile"] = partial(figures.profile_line, *numbers, profile.counts == 0, unit)
-        else:
-            plots["profile"] = partial(figures.profile_map, *numbers, unit)
+    if analysis.profile:
+        plots |= _of_umbrellas(analysis, analysis.profile, scale, unit)
     return plots
 
 
 def plot_all(analysis: Analysis, unit: Unit) -> dict[str, "Figure"]:
     return {name: draw() for name, draw in drawings(analysis, unit).items()}
+
+
+def _axis(analysis: Analysis) -> figures.StateAxis:
+    """λ or the window's centre, where one number says that."""
+    simulation = analysis.simulation
+    states, positions = np.arange(len(simulation.energies.N_k)), simulation.positions
+    if positions is None:
+        return figures.StateAxis("state", states)
+    name = "λ" if simulation.components else "the window's centre"
+    varying = positions[:, np.ptp(positions, axis=0) > 0]
+    labels = [", ".join(f"{value:.3g}" for value in row) for row in varying]
+    if varying.shape[1] == 1:
+        return figures.StateAxis(name, varying[:, 0], labels)
+    if not simulation.components:
+        return figures.StateAxis("window", states, labels, name)
+    path = np.cumsum(abs(np.diff(positions, axis=0, prepend=positions[:1])).max(axis=1))
+    stretches = [(component, path[a], path[b]) for component, a, b, _ in analysis.subtotals()]
+    changing = np.array(simulation.components)[np.ptp(positions, axis=0) > 0]
+    return figures.StateAxis("λ, along the path", path, labels, f"λ ({', '.join(changing)})", stretches)
+
+
+def _free_energy(analysis: Analysis, axis: figures.StateAxis, scale: float, unit: Unit) -> Drawing:
+    simulation, main = analysis.simulation, analysis.curve
+    count = len(simulation.energies.N_k)
+    f, df = main.on(count, main.f), main.on(count, main.errors[0])
+    curves = {
+        name: scale * (f[curve.states[0]] + curve.on(count, curve.f))
+        for name, curve in analysis.curves.items()
+    }
+    if simulation.exact is not None:
+        curves["exact"] = scale * simulation.exact
+    unsampled = main.origins.counts(count) == 0
+    return partial(figures.free_energy, axis, curves, scale * df, unsampled, unit)
+
+
+def _of_umbrellas(
+    analysis: Analysis, profile: Profile, scale: float, unit: Unit
+) -> dict[str, Drawing]:
+    simulation, barrier, edges = analysis.simulation, analysis.barrier, profile.edges
+    numbers = edges, scale * profile.f, scale * profile.df
+    marks = None
+    if barrier:
+        places = np.array([barrier.wells[0], barrier.top, barrier.wells[1]])
+        marks = places, f"barrier, {scale * barrier.height[0]:.3g} ± {scale * barrier.error[0]:.2g}"
+    if len(edges) == 1:
+        return {
+            "profile": partial(umbrella_figures.profile_line, *numbers, marks, unit),
+            "windows": partial(umbrella_figures.histograms, *_histograms(simulation, edges)),
+        }
+    return {
+        "profile": partial(umbrella_figures.profile_map, *numbers, marks, unit),
+        "windows": partial(umbrella_figures.coverage, edges, profile.counts, simulation.positions),
+    }
+
+
+def _histograms(simulation: Simulation, edges: list[Floats]) -> tuple[Floats, Floats]:
+    """Each window's, in bins fine enough for a window's width."""
+    energies, (x,) = simulation.energies, simulation.coordinates_near(edges).T
+    fine = np.linspace(edges[0][0], edges[0][-1], min(8 * len(energies.N_k), 400) + 21)
+    return fine, np.array([np.histogram(x[energies.columns_of(k)], fine)[0] for k in energies.sampled])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,20 +11,71 @@ from numpy.typing import ArrayLike
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Floats, Integers, as_floats
 from hotloop.mbar.mixture import Mixture, exp
+from hotloop.mbar.overlap import FEW_SAMPLES, NO_SAMPLES, MBARError
 
 MAX_BIN_STATES = 2**28  # bins times states
+WELL_SAMPLED = 20  # effective samples in a bin
 
 
 class Profile(NamedTuple):
     edges: list[Floats]  # for each coordinate
-    f: Floats  # -log(probability / bin volume), from the lowest bin; NaN in an empty one
+    f: Floats  # -log(probability / bin volume), from the lowest well-sampled bin; NaN if empty
     df: Floats  # the standard error of that difference
     counts: Integers  # samples in each bin
 
 
+@dataclass(frozen=True)
+class Bins:
+    """A histogram's bins, in a row."""
+
+    edges: list[Floats]
+    f: Floats
+    counts: Integers
+    squares: Floats  # the sum of its samples' squared weights: 1 / their effective number
+    added: Floats  # [state, bin]: what the errors of the states' free energies add
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(axis) - 1 for axis in self.edges)
+
+    def errors_from(self, zero: int) -> Floats:
+        variance = np.square(self.added - self.added[:, [zero]]).sum(axis=0)
+        variance += self.squares + self.squares[zero]
+        variance[zero] = 0
+        return np.sqrt(variance)
+
+    def profile(self) -> Profile:
+        # A bin of a few samples may be low by chance, and would pass its noise on to all others.
+        effective = 1 / self.squares
+        enough = effective >= min(WELL_SAMPLED, np.nanquantile(effective, 0.9, method="lower"))
+        zero = int(np.argmin(np.where(enough, self.f, np.inf)))
+        columns = self.f - self.f[zero], self.errors_from(zero), self.counts
+        return Profile(self.edges, *(column.reshape(self.shape) for column in columns))
+
+    def require_reached(self) -> list[str]:
+        """Each bin is a state that only reweighting reaches. Returns a warning if few samples do."""
+        effective = 1 / self.squares
+        starved = effective < np.minimum(FEW_SAMPLES, self.counts / 5)
+        weights = np.exp(np.nanmin(self.f) - self.f)
+        overall = np.nansum(weights) ** 2 / np.nansum(weights**2 * self.squares)
+        lost = starved & (np.minimum(effective, overall) < NO_SAMPLES)
+        if self.counts[lost].sum() > self.counts.sum() / 2:
+            raise MBARError(
+                f"there is no overlap between the samples and the profile's state: fewer than "
+                f"{NO_SAMPLES} of them carry weight there. Sample closer to it, or use finer bins."
+            )
+        if not starved.any():
+            return []
+        return [
+            f"in {starved.sum():,} of the profile's bins, a few of the samples carry nearly all the "
+            "weight, so the errors there may be too small. The bins may be too wide for the slope, "
+            "or the profile's state far from those sampled."
+        ]
+
+
 def histogram(
     mixture: Mixture, x_n: ArrayLike, edges: ArrayLike | Sequence[ArrayLike], u_n: Floats
-) -> Profile:
+) -> Bins:
     x, axes = _checked(x_n, edges, mixture)
     shape = tuple(len(axis) - 1 for axis in axes)
     size = int(np.prod(shape))
@@ -45,12 +97,8 @@ def histogram(
     overlaps = np.zeros((size + 1, len(mixture.f)))
     for part, sampled, _ in mixture.blocks():
         np.add.at(overlaps, bins[part], (sampled * weights[part]).T)
-    lowest, squares = np.nanargmin(f), np.bincount(bins, weights**2, size + 1)[:size]
-    added = mixture.whitened((overlaps[:size] - overlaps[lowest]).T)
-    variance = np.where(counts, squares + squares[lowest] + np.square(added).sum(axis=0), np.nan)
-    variance[lowest] = 0
-    f, df = (f - f[lowest]).reshape(shape), np.sqrt(variance).reshape(shape)
-    return Profile(axes, f, df, counts.reshape(shape))
+    squares = np.where(counts, np.bincount(bins, weights**2, size + 1)[:size], np.nan)
+    return Bins(axes, f, counts, squares, mixture.whitened(overlaps[:size].T))
 
 
 def _checked(x_n: ArrayLike, edges: Any, mixture: Mixture) -> tuple[Floats, list[Floats]]:

@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,85 +11,175 @@ from tabulate import tabulate
 
 from hotloop.files import save_csv
 from hotloop.mbar.analysis import Analysis
+from hotloop.mbar.curves import Total
 from hotloop.mbar.energies import Floats
+from hotloop.mbar.origins import Origins
+from hotloop.mbar.repeats import Spread
 from hotloop.mbar.units import Unit, kt_in
 
 MOST_STATES_PAIRED = 1000
 
 
 def summary(analysis: Analysis, unit: Unit) -> str:
-    simulation, estimate = analysis.simulation, analysis.estimate
-    columns = _state_columns(analysis, kt_in(unit, simulation.temperature))
-    cells = [[_cell(value) for value in row] for row in zip(*columns.values(), strict=True)]
-    align = ["left" if name == "name" else "right" for name in columns]
-    total = _in_every_unit(analysis, estimate.f[-1], estimate.df[-1])
+    simulation, curve = analysis.simulation, analysis.curve
+    temperature, scale = simulation.temperature, kt_in(unit, simulation.temperature)
+    by = "" if analysis.estimate else f" by {analysis.estimator}"
     lines = [
-        f"\nFree energies from state 0, in {unit}:\n",
-        tabulate(cells, list(columns), disable_numparse=True, colalign=align),
-        f"\nFrom the first state to the last: {total}",
+        f"\nFree energies{by} from state {curve.states[0]}, in {unit}:\n",
+        table(_state_columns(analysis, scale)),
     ]
+    if simulation.components:
+        lines += ["", table(_estimator_columns(analysis, scale))]
+    ends = [k for k in analysis.ends if not curve.origins.counts(len(simulation.energies.N_k))[k]]
+    unsampled = f" ({simulation.energies.describe(ends)} not sampled)" if ends else ""
+    total = in_every_unit(curve.total, temperature)
+    lines.append(f"\nFrom the first state to the last{unsampled}: {total}")
+    if analysis.repeats:
+        spread = Spread(analysis.repeats)
+        each = ", ".join(f"{scale * repeat.value:.4f}" for repeat in analysis.repeats)
+        lines.append(
+            f"That pools {len(analysis.repeats)} repeats: {each}. Their mean is "
+            f"{with_error(spread.mean, scale)} {unit}, and their spread "
+            f"{scale * spread.deviation:.4f}."
+        )
+    for name, found in (("Enthalpy, ΔH", analysis.enthalpy), ("Entropy, TΔS", analysis.entropy)):
+        if found:
+            change = Total(found.value[0, -1], found.error[0, -1])
+            lines.append(f"{name}: {in_every_unit(change, temperature)}")
     if analysis.perturbed:
-        for row, found in enumerate(zip(*analysis.perturbed, strict=True)):
-            lines.append(f"To perturbed state {row}: {_in_every_unit(analysis, *found)}")
-    lines += [textwrap.fill(note, 100) for note in simulation.notes]
-    return "\n".join(lines) + "\n"
+        for row, pair in enumerate(zip(*analysis.perturbed, strict=True)):
+            lines.append(f"To perturbed state {row}: {in_every_unit(Total(*pair), temperature)}")
+    if barrier := analysis.barrier:
+        for well, *height in zip(barrier.wells, barrier.height, barrier.error, strict=True):
+            lines.append(
+                f"The barrier at {_place(barrier.top)} is {with_error(Total(*height), scale)} "
+                f"{unit} above the well at {_place(well)}."
+            )
+    return "\n".join(lines + [textwrap.fill(note, 100) for note in notes(analysis)]) + "\n"
+
+
+def notes(analysis: Analysis) -> list[str]:
+    simulation = analysis.simulation
+    frames, lines = simulation.frames, list(simulation.notes)
+    if simulation.components and not simulation.complete:
+        lines.append("There is no MBAR, which needs each sample's energy in every state.")
+    if frames.dropped:
+        lines.append(f"Used {_account(frames)}")
+    gradients = simulation.gradients
+    if gradients and gradients.origins.dropped != frames.dropped:
+        lines.append(f"TI used {_account(gradients.origins)}")
+    return lines
 
 
 def write_tables(analysis: Analysis, unit: Unit, folder: Path) -> None:
-    estimate, scale = analysis.estimate, kt_in(unit, analysis.simulation.temperature)
-    _write_csv(folder / "free_energies.csv", _state_columns(analysis, scale), unit)
-    if len(estimate.f) <= MOST_STATES_PAIRED:
-        i, j = np.nonzero(~np.eye(len(estimate.f), dtype=bool))
-        pairs = {"from": i, "to": j, "f": scale * estimate.delta_f[i, j]}
-        pairs |= {"df": scale * estimate.d_delta_f[i, j], "overlap": estimate.overlap[i, j]}
-        _write_csv(folder / "differences.csv", pairs, unit)
+    simulation, estimate, curve = analysis.simulation, analysis.estimate, analysis.curve
+    scale = kt_in(unit, simulation.temperature)
+    write_csv(folder / "free_energies.csv", _state_columns(analysis, scale), unit)
+    if len(curve.f) <= MOST_STATES_PAIRED:
+        i, j = np.nonzero(~np.eye(len(curve.f), dtype=bool))
+        pairs: dict[str, Any] = {"from": curve.states[i], "to": curve.states[j]}
+        pairs |= {"f": scale * (curve.f[j] - curve.f[i]), "df": scale * curve.errors[i, j]}
+        if estimate:
+            pairs["overlap"] = estimate.overlap[i, j]
+        for name, (value, error) in _differences(analysis, scale).items():
+            pairs |= {name: value[i, j], f"d{name}": error[i, j]}
+        write_csv(folder / "differences.csv", pairs, unit)
     if profile := analysis.profile:
         centres = np.array(list(itertools.product(*((a[1:] + a[:-1]) / 2 for a in profile.edges))))
         bins = dict(zip("xy", centres.T, strict=False)) | {"samples": profile.counts.ravel()}
         bins |= {"f": scale * profile.f.ravel(), "df": scale * profile.df.ravel()}
-        _write_csv(folder / "profile.csv", bins, unit)
+        write_csv(folder / "profile.csv", bins, unit)
+    tables = {"energies": simulation.origins.dropped}
+    if simulation.gradients:
+        tables["dH/dλ"] = simulation.gradients.origins.dropped
+    if rows := [[*key, count, of] for of, lost in tables.items() for key, count in lost.items()]:
+        save_csv([["file", "reason", "frames", "of"], *rows], folder / "dropped.csv")
+
+
+def table(columns: Mapping[str, Sequence[Any]]) -> str:
+    cells = [[_cell(value) for value in row] for row in zip(*columns.values(), strict=True)]
+    align = ["left" if isinstance(column[0], str) else "right" for column in columns.values()]
+    return tabulate(cells, list(columns), disable_numparse=True, colalign=align)
+
+
+def with_error(total: Total, scale: float) -> str:
+    return "" if np.isnan(total.value) else f"{scale * total.value:.4f} ± {scale * total.error:.4f}"
+
+
+def in_every_unit(total: Total, temperature: float | None) -> str:
+    units = get_args(Unit) if temperature else ["kT"]
+    figures = ", ".join(f"{with_error(total, kt_in(unit, temperature))} {unit}" for unit in units)
+    return figures + f" at {temperature:g} K" if temperature else figures
+
+
+def write_csv(path: Path, columns: Mapping[str, Any], unit: Unit) -> None:
+    """A missing number is an empty cell."""
+    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
+    cells = ([*(value if value == value else None for value in row), unit] for row in rows)
+    save_csv([[*columns, "unit"], *cells], path)
 
 
 def _state_columns(analysis: Analysis, scale: float) -> dict[str, Any]:
-    simulation, estimate = analysis.simulation, analysis.estimate
-    energies, states = simulation.energies, range(len(estimate.f))
-    before, after = energies.sampled[:-1], energies.sampled[1:]
+    simulation, estimate, curve = analysis.simulation, analysis.estimate, analysis.curve
+    energies = simulation.energies
+    count, before, after = len(energies.N_k), energies.sampled[:-1], energies.sampled[1:]
 
     def on_steps(values: Floats) -> Floats:
         """In the row of the sampled state that each step leads to."""
-        column = np.full(len(states), np.nan)
+        column = np.full(count, np.nan)
         column[after] = values
         return column
 
-    columns: dict[str, Any] = {"state": states}
-    if list(energies.names) != list(map(str, states)):
+    columns: dict[str, Any] = {"state": range(count)}
+    if list(energies.names) != list(map(str, range(count))):
         columns["name"] = energies.names
-    columns |= {"samples": energies.N_k, "f": scale * estimate.f, "df": scale * estimate.df}
+    columns["samples"] = curve.origins.counts(count)
+    columns |= {"f": scale * curve.on(count, curve.f), "df": scale * curve.on(count, curve.errors[0])}
     for name, values in (("bootstrap_df", analysis.bootstrap_df), ("exact_f", simulation.exact)):
         if values is not None:
             columns[name] = scale * values
-    columns |= {
-        "effective": estimate.effective_samples.round().astype(int),
-        "overlap": on_steps(estimate.overlap[after, before]),
-        "step": on_steps(scale * estimate.delta_f[before, after]),
-        "bar_step": on_steps(scale * analysis.bar.value),
-        "bar_df": on_steps(scale * analysis.bar.error),
-    }
+    if estimate:
+        columns["effective"] = estimate.effective_samples.round().astype(int)
+        columns["overlap"] = on_steps(estimate.overlap[after, before])
+        columns["step"] = on_steps(scale * estimate.delta_f[before, after])
+    if bar := analysis.bar:
+        columns |= {"bar_step": on_steps(scale * bar.value), "bar_df": on_steps(scale * bar.error)}
+    if ti := analysis.curves.get("TI"):
+        columns["ti_step"] = scale * ti.on(count, np.diff(ti.f, prepend=np.nan))
+        columns["ti_df"] = scale * ti.on(count, np.r_[np.nan, np.diag(ti.errors, 1)])
     if series := simulation.series:
-        columns["dropped"] = [series[k].start if k in series else np.nan for k in states]
-        columns["inefficiency"] = [
-            series[k].inefficiency if k in series else np.nan for k in states
-        ]
+        found = [series.get(k, (np.nan, np.nan)) for k in range(count)]
+        columns |= {"dropped": [x[0] for x in found], "inefficiency": [x[1] for x in found]}
     for row, (mean, error) in enumerate(analysis.expectations):
         columns |= {f"A{row}": mean, f"dA{row}": error}
     return columns
 
 
-def _in_every_unit(analysis: Analysis, f: float, df: float) -> str:
-    temperature = analysis.simulation.temperature
-    scales = {u: kt_in(u, temperature) for u in get_args(Unit) if temperature or u == "kT"}
-    figures = ", ".join(f"{s * f:.4f} ± {s * df:.4f} {unit}" for unit, s in scales.items())
-    return figures + f" at {temperature:g} K" if temperature else figures
+def _estimator_columns(analysis: Analysis, scale: float) -> dict[str, list[str]]:
+    rows = [*analysis.subtotals(), ("total", *analysis.ends, analysis.totals())]
+    columns = {"": [name for name, *_ in rows], "states": [f"{a} to {b}" for _, a, b, _ in rows]}
+    for name in dict.fromkeys([*analysis.curves, *analysis.totals()]):
+        found = (totals.get(name, Total(np.nan, np.nan)) for *_, totals in rows)
+        columns[name] = [with_error(total, scale) for total in found]
+    return columns
+
+
+def _differences(analysis: Analysis, scale: float) -> dict[str, Any]:
+    found: dict[str, Any] = {f"A{n}": x for n, x in enumerate(analysis.expectation_differences)}
+    if analysis.enthalpy and analysis.entropy:
+        found |= {"H": scale * np.array(analysis.enthalpy), "TS": scale * np.array(analysis.entropy)}
+    return found
+
+
+def _account(origins: Origins) -> str:
+    dropped, used = origins.dropped_by_reason(), len(origins.state)
+    reasons = "; ".join(f"{count:,} {reason}" for reason, count in dropped.items())
+    return f"{used:,} of {used + sum(dropped.values()):,} frames. Dropped: {reasons or 'none'}."
+
+
+def _place(coordinates: Floats) -> str:
+    text = ", ".join(f"{value:.4g}" for value in coordinates)
+    return f"({text})" if len(coordinates) > 1 else text
 
 
 def _cell(value: Any) -> str:
@@ -98,10 +188,3 @@ def _cell(value: Any) -> str:
     if np.isnan(value):
         return ""
     return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e9 else f"{value:.1e}"
-
-
-def _write_csv(path: Path, columns: Mapping[str, Any], unit: Unit) -> None:
-    """A missing number is an empty cell."""
-    rows = zip(*(np.asarray(column).tolist() for column in columns.values()), strict=True)
-    cells = ([*(value if value == value else None for value in row), unit] for row in rows)
-    save_csv([[*columns, "unit"], *cells], path)

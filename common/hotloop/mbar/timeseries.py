@@ -7,7 +7,7 @@ import scipy.fft
 from numpy.typing import ArrayLike
 
 from hotloop.inputs import InputError
-from hotloop.mbar.energies import Energies, Floats, Integers, as_floats
+from hotloop.mbar.energies import Floats, Integers, as_floats
 
 STARTS = 40  # tried for the end of equilibration, in each of two spacings
 GOOD_ENOUGH = 1.1  # times the least variance of the mean
@@ -56,10 +56,10 @@ def inefficiency(x: Floats) -> float:
     return max(1 + 2 * float(correlation[:end].sum()), 1.0)
 
 
-def neighbour_difference(energies: Energies, state: int) -> Floats:
-    """For each of a state's samples, the energy difference to a neighbouring state."""
-    u = energies.u_kn[:, energies.columns_of(state)]
-    series = [_bounded(u[k] - u[state]) for k in (state - 1, state + 1) if 0 <= k < len(u)]
+def neighbour_difference(u: Floats, state: int) -> Floats:
+    """For samples of this state, how the energy rises on a step to or from a neighbouring one."""
+    neighbours = [k for k in (state - 1, state + 1) if 0 <= k < len(u)]
+    series = [(k - state) * _bounded(u[k] - u[state]) for k in neighbours]
     # Towards one neighbour there may be clashes, whose spikes would hide any correlation.
     varying = [x for x in series if np.ptp(x) > 1e-9]
     return min(varying, key=np.ptp) if varying else np.zeros(u.shape[1])
@@ -67,4 +67,6 @@ def neighbour_difference(energies: Energies, state: int) -> Floats:
 
 def _bounded(differences: Floats) -> Floats:
     finite = differences[np.isfinite(differences)]
-    return np.minimum(differences, finite.max() + 1 if len(finite) else 0)
+    if not len(finite):
+        return np.zeros(len(differences))
+    return np.nan_to_num(differences, nan=np.median(finite), posinf=finite.max() + 1)

@@ -2,41 +2,62 @@
 
 from pathlib import Path
 
-from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.mbar.readers.arrays import oscillators, read_npz
+from hotloop.mbar.readers.sources import OUTPUT_NAME, Source
 from hotloop.mbar.readers.umbrella import Umbrella, read_umbrella
 from hotloop.mbar.simulation import Simulation
 
-__all__ = ["Umbrella", "oscillators", "read"]
+__all__ = ["Source", "Umbrella", "oscillators", "read", "read_source"]
+
+_TABLES = ".parquet", ".pq", ".csv", ".tsv"
 
 
 def read(name: str, temperature: float | None, umbrella: Umbrella) -> Simulation:
-    path = expanded(name)
-    if not name or not path.exists():
-        raise InputError(f"input={name} does not exist")
+    """One simulation, with all that MBAR needs."""
+    simulation = read_source(Source.at(name), temperature, umbrella)
+    if not simulation.complete:
+        raise InputError(f"{name} lacks the energy of each sample in every state")
+    return simulation
+
+
+def read_source(source: Source, temperature: float | None, umbrella: Umbrella) -> Simulation:
     try:
-        return _read(path, temperature, umbrella)
+        return _read(source, temperature, umbrella)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        raise InputError(f"{source.label}: {error}") from error
 
 
-def _read(path: Path, temperature: float | None, umbrella: Umbrella) -> Simulation:
-    # Tables are imported only when needed: pandas takes half a second.
-    if path.is_dir():
-        from hotloop.mbar.readers.engines import read_engine_folder
+def _read(source: Source, temperature: float | None, umbrella: Umbrella) -> Simulation:
+    names = source.names
+    if source.is_whole_folder or any(map(OUTPUT_NAME.search, names)):
+        # Imported only when needed: pandas takes half a second.
+        from hotloop.mbar.readers.engines import read_windows, recognize
 
-        return read_engine_folder(path, temperature)
+        if (windows := recognize(source.folder, names)) or source.is_whole_folder:
+            return read_windows(windows, temperature)
+    if len(names) > 1:
+        names = [name for name in names if name.lower().endswith((".npz", *_TABLES))]
+    if len(names) != 1:
+        raise InputError(
+            f"these are {len(source.names)} files, such as {source.names[0]}, and none is an "
+            "engine's output. An .npz, a table or a WHAM metadata file is read alone: pick one "
+            "with files=PATTERN, or one for each of the repeats=PATTERN."
+        )
+    return _read_file(source.folder / names[0], temperature, umbrella)
+
+
+def _read_file(path: Path, temperature: float | None, umbrella: Umbrella) -> Simulation:
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path, temperature)
-    if suffix in (".parquet", ".pq", ".csv", ".tsv"):
+    if suffix in _TABLES:
         from hotloop.mbar.readers.tables import read_csv, read_parquet
 
         return (read_csv if suffix.endswith("sv") else read_parquet)(path, temperature)
     if suffix in (".npy", ".pkl", ".pickle", ".xvg", ".out", ".gz", ".bz2", ".xlsx", ".h5", ".nc"):
         raise InputError(
-            f"a {suffix} file is no input. Give an .npz with u_kn and N_k, a u_nk table as "
-            ".parquet or .csv, a folder of GROMACS or AMBER output, or a WHAM metadata file."
+            f"this {suffix} file is no input. Give an .npz with u_kn and N_k, a u_nk table as "
+            ".parquet or .csv, an engine's free-energy output, or a WHAM metadata file."
         )
     return read_umbrella(path, temperature, umbrella)

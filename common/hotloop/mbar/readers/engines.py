@@ -1,139 +1,112 @@
-"""Folders of GROMACS or AMBER output, parsed by alchemlyb."""
+"""Folders of GROMACS, AMBER, NAMD or GOMC output. A file is known by its first lines."""
 
 import bz2
 import gzip
 import itertools
 import re
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
-
 from hotloop.inputs import InputError
-from hotloop.mbar.readers.tables import from_u_nk
+from hotloop.mbar.readers import gromacs, parsers
+from hotloop.mbar.readers.outputs import CHOOSE, Output, assemble
+from hotloop.mbar.readers.sources import OUTPUT_NAME, files_in
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import agreed_temperature
 
-MAX_FILES = 100_000
-HEAD_CHARACTERS = 2**20
+MAX_CHARACTERS = 2**32  # of one file, unpacked
+HEAD_LINES = 5000
+LONGEST_LINE = 2**20
 
-_OUTPUT = re.compile(r"(\.xvg|\.out|\.mdout|^mdout.*?)(\.gz|\.bz2)?$", re.IGNORECASE)
-_LAMBDAS = r"\(?[-+.,\d e]+\)?"
+_NUMBER = r"(\d+\.?\d*)"
 
 
 class Window(NamedTuple):
+    name: str
     path: Path
     engine: str
     temperature: float | None
+    has_energies: bool = True  # or only dH/dλ
 
 
 def read_engine_folder(folder: Path, temperature: float | None) -> Simulation:
-    files = list(itertools.islice(folder.rglob("*"), MAX_FILES + 1))
-    if len(files) > MAX_FILES:
-        raise InputError(f"it holds over {MAX_FILES:,} files; give the folder of one calculation")
-    candidates = (path for path in files if _OUTPUT.search(path.name) and path.name[0] != ".")
-    windows = [window for path in sorted(candidates) if (window := _recognized(path))]
-    if not windows:
+    return read_windows(recognize(folder, files_in(folder)), temperature)
+
+
+def recognize(folder: Path, names: Iterable[str]) -> list[Window]:
+    candidates = (name for name in names if OUTPUT_NAME.search(name))
+    return [window for name in candidates if (window := _recognized(name, folder / name))]
+
+
+def read_windows(found: list[Window], temperature: float | None) -> Simulation:
+    if not found:
         raise InputError(
-            "it holds no GROMACS dhdl.xvg with energy differences, and no AMBER output with "
-            "ifmbar=1. For an .npz, a table or umbrella windows, give the file itself."
+            "it holds no GROMACS dhdl.xvg, no AMBER output with icfe=1, no NAMD .fepout and no "
+            "GOMC free-energy file. For an .npz, a table or umbrella windows, give the file itself."
         )
+    # Beside production, files with only dH/dλ are of its equilibration.
+    windows = [window for window in found if window.has_energies] or found
+    if len(engines := {window.engine for window in windows}) > 1:
+        raise InputError(f"it holds output of {' and '.join(sorted(engines))}. {CHOOSE}")
     if len(temperatures := {window.temperature for window in windows} - {None}) > 1:
-        raise InputError(f"its files are at different temperatures: {temperatures} K")
+        raise InputError(f"its files are at different temperatures: {temperatures} K. {CHOOSE}")
     temperature = agreed_temperature(next(iter(temperatures), None), temperature)
     if temperature is None:
         raise InputError("its files give no temperature: add temperature=KELVIN")
 
-    frames = {str(w.path.relative_to(folder)): _parsed(w, temperature) for w in windows}
-    _require_one_calculation(frames)
-    note = f"Read {len(frames)} {windows[0].engine} files at {temperature:g} K."
-    return Simulation(from_u_nk(pd.concat(frames.values()), 1.0), temperature, notes=[note])
+    simulation = assemble(_parsed(windows, temperature), temperature)
+    count = f"{len(windows)} {windows[0].engine} file{'s' if len(windows) > 1 else ''}"
+    notes = [f"Read {count} at {temperature:g} K."]
+    if others := [window.name for window in found if window not in windows]:
+        notes.append(f"Not read, as they hold only dH/dλ: {len(others)}, such as {others[0]}.")
+    return replace(simulation, notes=notes)
 
 
-def _recognized(path: Path) -> Window | None:
-    if not path.is_file():
-        return None
+def _parsed(windows: list[Window], temperature: float) -> list[Output]:
+    match windows[0].engine:
+        case "GROMACS":
+            return [gromacs.parse(w.name, _lines(w.path), temperature) for w in windows]
+        case "AMBER":
+            return [out for w in windows for out in parsers.amber(w.name, w.path, temperature)]
+        case "GOMC":
+            files = (parsers.gomc(w.name, w.path, _lines(w.path), temperature) for w in windows)
+            return list(itertools.chain(*files))
+        case _:
+            return parsers.namd({w.name: w.path for w in windows}, temperature)
+
+
+def _recognized(name: str, path: Path) -> Window | None:
+    head = "".join(itertools.islice(_lines(path), HEAD_LINES))
+
+    def number_after(pattern: str) -> float | None:
+        found = re.search(pattern + _NUMBER, head, re.DOTALL)
+        return float(found[1]) if found else None
+
+    legends = gromacs.legends(head)
+    has_energies = any(legend.startswith(gromacs.DIFFERENCE) for legend in legends)
+    if has_energies or any(legend.startswith(gromacs.GRADIENT) for legend in legends):
+        return Window(name, path, "GROMACS", number_after('subtitle "T = '), has_energies)
+    has_energies = bool(re.search(r"^FEP MBAR options:\s+ifmbar\s*=\s*1", head, re.MULTILINE))
+    if has_energies or re.search(r"^Free energy options:\s+icfe\s*=\s*1", head, re.MULTILINE):
+        return Window(name, path, "AMBER", number_after(r"regulation:.*?temp0\s*=\s*"), has_energies)
+    if re.match(r"#T = .*Lambda State", head):
+        return Window(name, path, "GOMC", number_after("#T = "))
+    if re.search(r"^(FepEnergy:|FepE_back:|#NEW FEP WINDOW)", head, re.MULTILINE):
+        return Window(name, path, "NAMD", None)
+    return None
+
+
+def _lines(path: Path) -> Iterator[str]:
     openers: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open}
+    size, opener = 0, openers.get(path.suffix.lower(), open)
     try:
-        with openers.get(path.suffix, open)(path, "rt", errors="replace") as file:
-            head = file.read(HEAD_CHARACTERS)
-    except (OSError, EOFError) as error:
+        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:
+            while line := file.readline(LONGEST_LINE):
+                if (size := size + len(line)) > MAX_CHARACTERS:
+                    raise InputError(f"{path.name} is over the limit of 4 GiB, unpacked")
+                yield line
+    except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path.name} cannot be read ({error})") from error
-
-    if r"\xD\f{}H \xl\f{}" in head:
-        _require_plain_header(path, head)
-        engine, found = "GROMACS", re.search(r"subtitle \"T = (\d+\.?\d*) ", head)
-    elif re.search(r"^FEP MBAR options:\s+ifmbar\s*=\s*1", head, re.MULTILINE):
-        engine, found = (
-            "AMBER",
-            re.search(r"regulation:.*?temp0\s*=\s*(\d+\.?\d*)", head, re.DOTALL),
-        )
-    else:
-        return None
-    return Window(path, engine, float(found[1]) if found else None)
-
-
-def _require_plain_header(path: Path, head: str) -> None:
-    """alchemlyb passes parts of these lines to eval(), so they may hold nothing but numbers."""
-    lines = [line.strip() for line in head.split("\n")[:-1]]
-    header = list(itertools.takewhile(lambda line: line[:1] in ("", "#", "@"), lines))
-    if len(header) == len(lines):
-        raise InputError(f"{path.name} has no data below its header")
-    for line in (line for line in header if line.startswith("@")):
-        if "subtitle" in line and "state" in line:
-            plain = re.fullmatch(rf'.* = {_LAMBDAS}\s*"', line)
-        elif r"\xD\f{}H \xl\f{}" in line:
-            plain = re.fullmatch(rf'@\s*s\d+ legend "\\xD\\f{{}}H \\xl\\f{{}} to {_LAMBDAS}"', line)
-        else:
-            continue
-        if not plain:
-            raise InputError(f"{path.name} has a header line that GROMACS does not write: {line}")
-
-
-def _parsed(window: Window, temperature: float) -> pd.DataFrame:
-    try:
-        from alchemlyb.parsing import amber, gmx
-        from loguru import logger
-    except ImportError as error:
-        raise InputError(
-            f"reading {window.engine} output needs alchemlyb: pip install alchemlyb"
-        ) from error
-    logger.disable("alchemlyb")  # it logs a line for each file, and each error that it raises
-    try:
-        parser = gmx if window.engine == "GROMACS" else amber
-        frame = parser.extract_u_nk(str(window.path), T=temperature)
-    except Exception as error:  # whatever a damaged file makes a parser do
-        raise InputError(f"alchemlyb cannot read {window.path.name}: {error}") from error
-    finally:
-        logger.enable("alchemlyb")
-    if frame is None or frame.empty:
-        raise InputError(f"{window.path.name} holds no MBAR energies")
-    return frame
-
-
-def _require_one_calculation(frames: dict[str, pd.DataFrame]) -> None:
-    """Two legs with the same lambdas would otherwise be pooled into a meaningless number."""
-    (first, reference), *_ = frames.items()
-    spans: dict[Any, list[tuple[str, float, float]]] = {}
-    for name, frame in frames.items():
-        if (
-            list(frame.columns) != list(reference.columns)
-            or frame.index.names != reference.index.names
-        ):
-            raise InputError(
-                f"{first} and {name} have energies for different states. Give the folder of one "
-                "leg; GROMACS needs calc-lambda-neighbors = -1."
-            )
-        times, state = frame.index.get_level_values(0), frame.index[0][1:]
-        for other, began, ended in spans.setdefault(state, []):
-            if (
-                Path(other).parent != Path(name).parent
-                and began < times.max()
-                and times.min() < ended
-            ):
-                raise InputError(
-                    f"{other} and {name} sample the same state at the same times. Give the folder "
-                    "of one leg; to pool repeats, put each state's files in one folder."
-                )
-        spans[state].append((name, times.min(), times.max()))

@@ -1,4 +1,4 @@
-"""alchemlyb's u_nk tables: a row for each sample, and a column for each state."""
+"""alchemlyb's tables, with a row for each sample: u_nk, or dHdl."""
 
 import re
 from collections.abc import Sequence
@@ -11,12 +11,13 @@ import pyarrow
 from pyarrow import parquet
 
 from hotloop.inputs import InputError
-from hotloop.mbar.energies import Energies, Floats, Integers, require_size
+from hotloop.mbar.energies import Energies, Floats, grouping, require_size
+from hotloop.mbar.readers.outputs import NO_ENERGY, Output, assemble, drawn_by
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import HEADER_WITHIN, first_lines, open_text, read_rows, split_cells
 
-SAME_LAMBDA = 5.1e-5  # engines print four decimals, but not always in both places
+MOST_RUNS = 10_000  # of all the states
 _LAYOUT = (
     "a u_nk table has columns for time, each lambda, and each state, named as 0.25 or (0, 0.25)"
 )
@@ -33,46 +34,69 @@ def read_parquet(path: Path, temperature: float | None) -> Simulation:
     if unit not in get_args(Unit) or not isinstance(found, int | float | None):
         raise InputError(f"its energy unit is {unit!r} and its temperature {found!r}")
     temperature = agreed_temperature(found, temperature)
-    return Simulation(from_u_nk(frame, kt_in(unit, temperature)), temperature)
+    return _simulation(frame, kt_in(unit, temperature), temperature)
 
 
 def read_csv(path: Path, temperature: float | None) -> Simulation:
-    """In kT. The header is the first line that names states, whatever stands above it."""
+    """In kT. The header is the first line that names lambdas, whatever stands above it."""
     with open_text(path) as file:
         frame = read_rows(file, *_find_header(file))
-    return Simulation(from_u_nk(frame, 1.0), temperature)
+    return _simulation(frame, 1.0, temperature)
 
 
-def from_u_nk(frame: pd.DataFrame, kt: float) -> Energies:
+def as_output(name: str, frame: pd.DataFrame, kt: float = 1.0) -> Output:
     if any(frame.index.names):
         frame = frame.reset_index()
-    labels = [_lambdas(name) for name in frame.columns]
+    labels = [_lambdas(title) for title in frame.columns]
     states = [i for i, label in enumerate(labels) if label]
-    names = {i: str(frame.columns[i]).strip().lower() for i in range(len(labels)) if not labels[i]}
-    times = [i for i, name in names.items() if name.startswith("time")]
-    lambdas = [i for i, name in names.items() if "lambda" in name or "λ" in name]
-    if {len(labels[i]) for i in states} != {len(lambdas)}:
+    titles = {i: str(frame.columns[i]).strip().lower() for i in range(len(labels)) if not labels[i]}
+    times = [i for i, title in titles.items() if title.startswith("time")]
+    lambdas = [i for i, title in titles.items() if re.search("lambda|λ", title)]
+    components = tuple(re.sub("[-_ ]?(lambdas?|λ)", "", titles[i]) or "fep" for i in lambdas)
+    slopes = [i for c in components for i, t in titles.items() if t in (c, "dhdl")]
+    slopes = slopes if len(slopes) == len(lambdas) else []
+    if not (states or slopes) or {len(labels[i]) for i in states} - {len(lambdas)}:
         raise InputError(f"its columns are {', '.join(map(str, frame.columns[:8]))}...; {_LAYOUT}")
-    for i in set(names) - {*times, *lambdas}:
-        if states[0] < i < states[-1]:  # a state with a typo in its name must not just vanish
+    for i in set(titles) - {*times, *lambdas, *slopes}:
+        if states and states[0] < i < states[-1]:  # a state with a typo must not just vanish
             raise InputError(
                 f"column {frame.columns[i]} is neither a state nor a lambda; {_LAYOUT}"
             )
     require_size(len(states), len(frame))
+    if not len(frame):
+        raise InputError("there are no samples")
 
-    drawn_by = _drawn_by(_numbers(frame, lambdas).T, np.array([labels[i] for i in states]))
-    order = _by_state_and_time(drawn_by, frame.iloc[:, times[0]] if times else None)
-    u_kn = _numbers(frame, states, order)
-    u_kn /= kt
-    titles = ["lambda " + " ".join(f"{value:g}" for value in labels[i]) for i in states]
-    return Energies.checked(u_kn, np.bincount(drawn_by, minlength=len(states)), titles)
+    own = _numbers(frame, lambdas).T
+    if (missing := np.isnan(own).any(axis=1)).any():
+        raise InputError(f"row {missing.argmax() + 1:,} of its data has no lambda, so is no sample")
+    return Output(
+        name,
+        components,
+        _times(frame.iloc[:, times[0]] if times else None, len(frame)),
+        own,
+        np.reshape([labels[i] for i in states], (len(states), len(lambdas))),
+        _numbers(frame, states, kt),
+        _numbers(frame, slopes, kt) if slopes else None,
+    )
+
+
+def _simulation(frame: pd.DataFrame, kt: float, temperature: float | None) -> Simulation:
+    simulation = assemble([output := as_output("", frame, kt)], temperature)
+    # An engine may write a NaN. In a table, it is more likely a slip.
+    if simulation.complete and NO_ENERGY in simulation.origins.dropped_by_reason():
+        energies = simulation.energies
+        order, N_k = grouping(drawn_by(output, output.states), None, len(energies.N_k))
+        Energies.checked(output.u[:, order], N_k, energies.names)
+    return simulation
 
 
 def _find_header(file: Any) -> tuple[list[str], str]:
     for line in first_lines(file):
         for separator in ";\t|,":
             cells = split_cells(line, separator)
-            if sum(map(bool, map(_lambdas, cells))) > 1 and re.search("(?i)lambda|λ", line):
+            has_states = sum(map(bool, map(_lambdas, cells))) > 1
+            has_time = len(cells) > 2 and "time" in (cell.strip().lower() for cell in cells)
+            if (has_states or has_time) and re.search("(?i)lambda|λ", line):
                 return cells, separator
     raise InputError(f"no header in its first {HEADER_WITHIN} lines; {_LAYOUT}")
 
@@ -90,36 +114,21 @@ def _lambdas(label: Any) -> tuple[float, ...]:
     return tuple(values) if np.isfinite(values).all() else ()
 
 
-def _numbers(frame: pd.DataFrame, columns: Sequence[int], order: Any = slice(None)) -> Floats:
+def _numbers(frame: pd.DataFrame, columns: Sequence[int], unit: float = 1.0) -> Floats:
     """A row for each of these columns."""
     rows = np.empty((len(columns), len(frame)))
     for row, index in zip(rows, columns, strict=True):
         try:
-            row[:] = frame.iloc[:, index].to_numpy(float, na_value=np.nan)[order]
+            row[:] = frame.iloc[:, index].to_numpy(float, na_value=np.nan) / unit
         except (TypeError, ValueError) as error:
             raise InputError(f"column {frame.columns[index]}: {error}") from error
     return rows
 
 
-def _drawn_by(lambdas: Floats, states: Floats) -> Integers:
-    """Of two columns for one state, the first gets the samples."""
-    if (missing := np.isnan(lambdas).any(axis=1)).any():
-        raise InputError(f"row {missing.argmax() + 1:,} of its data has no lambda, so is no sample")
-    distinct, which = np.unique(lambdas, axis=0, return_inverse=True)
-    matches = []
-    for values in distinct:
-        distances = abs(states - values).max(axis=1)
-        if not distances.min() <= SAME_LAMBDA:
-            raise InputError(f"it has samples from lambda {values.tolist()}, but no such column")
-        matches.append(distances.argmin())
-    return np.array(matches, np.intp)[which.ravel()]
-
-
-def _by_state_and_time(drawn_by: Integers, times: Any) -> Integers:
-    """Where a state's times repeat, runs were joined, and the rows' own order is the true one."""
-    if times is not None and pd.api.types.is_numeric_dtype(times):
-        values = times.to_numpy(float, na_value=np.nan)
-        order = np.lexsort((values, drawn_by))
-        if (np.diff(values[order]) > 0)[np.diff(drawn_by[order]) == 0].all():
-            return order
-    return np.argsort(drawn_by, kind="stable")
+def _times(column: Any, rows: int) -> Floats:
+    """The rows' own numbers, where there are no times that tell frames apart."""
+    if column is not None and pd.api.types.is_numeric_dtype(column):
+        times = column.to_numpy(float, na_value=np.nan)
+        if np.isfinite(times).all() and len(np.unique(times)) > max(1, rows / MOST_RUNS):
+            return times
+    return np.arange(rows, dtype=float)

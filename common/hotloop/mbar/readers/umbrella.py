@@ -14,14 +14,16 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
 from hotloop.inputs import InputError, NonNegative
-from hotloop.mbar.energies import MAX_STATES, Energies, Floats, require_size
+from hotloop.mbar.energies import MAX_STATES, Energies, Floats, Integers, require_size
+from hotloop.mbar.origins import Origins
+from hotloop.mbar.readers.series import NUMBER, Series, read_series
 from hotloop.mbar.simulation import Simulation, wrapped
+from hotloop.mbar.splicing import splice
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import open_text
 
 MAX_BINS = 1000
 
-_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
 _listed = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 _pairs = BeforeValidator(lambda value: np.reshape(value, (-1, 2)).tolist())
 
@@ -57,30 +59,68 @@ class Umbrella(BaseModel):
 
 def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> Simulation:
     files, numbers = _read_metadata(path)
-    series = [_read_series(file) for file in files]
-    dimensions = settings.dimensions or _dimensions(numbers, series)
+    series = [read_series(file) for file in files]
+    dimensions = settings.dimensions or _dimensions(numbers, [each.rows for each in series])
     if not 2 * dimensions <= numbers.shape[1] <= 2 * dimensions + 2:
         raise InputError(f"its lines have {numbers.shape[1]} numbers, which is not {dimensions}-D")
     centres, springs, rest = np.split(numbers, [dimensions, 2 * dimensions], axis=1)
     temperature = agreed_temperature(_temperature(rest), temperature)
     if (springs < 0).any():
         raise InputError("a spring constant is negative")
-    for file, rows in zip(files, series, strict=True):
-        if rows.shape[1] <= dimensions:
+    for file, each in zip(files, series, strict=True):
+        if each.rows.shape[1] <= dimensions:
             raise InputError(f"{file.name} needs a time and {dimensions} coordinates on each line")
 
-    x = np.concatenate([rows[:, 1 : 1 + dimensions] for rows in series])
-    periods = tuple(_for_each("period", settings.period, dimensions))
+    x = np.concatenate([each.rows[:, 1 : 1 + dimensions] for each in series])
+    periods = _periods(_for_each("period", settings.period, dimensions), series)
     require_size(len(files), len(x))
-    u_kn, stiffness = np.empty((len(files), len(x))), springs / kt_in(settings.units, temperature)
+    order, origins = _spliced(files, series, np.c_[centres, springs], x)
+    x, stiffness = x[order], springs / kt_in(settings.units, temperature)
+    u_kn = np.empty((len(files), len(x)))
     for row, centre, k in zip(u_kn, centres, stiffness, strict=True):
         row[:] = wrapped(x - centre, periods) ** 2 @ k / 2
 
     names = ["centre " + " ".join(f"{value:g}" for value in centre) for centre in centres]
-    energies = Energies.checked(u_kn, [len(rows) for rows in series], names)
+    energies = Energies.checked(u_kn, origins.counts(len(files)), names)
     _require_near_centres(energies)
-    note = f"The bias was taken as k (x - x0)² / 2, with k in {settings.units} (umbrella.units)."
-    return Simulation(energies, temperature, coordinates=x, periods=periods, notes=[note])
+    _require_no_wrapping(energies, x, periods)
+    notes = [f"The bias was taken as k (x - x0)² / 2, with k in {settings.units} (umbrella.units)."]
+    if any(periods) and not any(settings.period):
+        notes.append(f"The files declare a period of {' and '.join(f'{p:g}' for p in periods)}.")
+    return Simulation(
+        energies,
+        temperature,
+        coordinates=x,
+        periods=periods,
+        notes=notes,
+        recorded=origins,
+        labelled=True,
+        positions=centres,
+    )
+
+
+def _spliced(
+    files: list[Path], series: list[Series], biases: Floats, x: Floats
+) -> tuple[Integers, Origins]:
+    """Lines with the same bias may be a window's restarts, or one file twice."""
+    line = np.repeat(np.arange(len(files)), [len(each.rows) for each in series])
+    time = np.concatenate([each.time for each in series])
+    names = [str(file) for file in files]
+    _, bias = np.unique(biases, axis=0, return_inverse=True)
+    return splice(Origins(line, time, line, line, names), x.T, bias.ravel()[line])
+
+
+def _periods(given: list[float], series: list[Series]) -> tuple[float, ...]:
+    periods = []
+    for column, period in enumerate(given, start=1):
+        declared = {each.periods[column] for each in series if column in each.periods}
+        if declared and np.ptp(known := [*declared, *filter(None, [period])]) > 1e-3 * max(known):
+            raise InputError(
+                f"its files declare a period of {' or '.join(f'{p:g}' for p in declared)}"
+                + (f", but umbrella.period is {period:g}" if period else "")
+            )
+        periods.append(max(declared, default=period))
+    return tuple(periods)
 
 
 def _read_metadata(path: Path) -> tuple[list[Path], Floats]:
@@ -129,30 +169,23 @@ def _find(name: str, folder: Path) -> Path | None:
 
 
 def _window(line: str, folder: Path) -> tuple[Path | None, list[float]]:
-    found = re.fullmatch(rf"(.+?)((?:\s+{_NUMBER})+)\s*(?:#.*)?", line[:4096])
+    found = re.fullmatch(rf"(.+?)((?:\s+{NUMBER})+)\s*(?:#.*)?", line[:4096])
     if not found:
         return None, []
     return _find(found[1].strip("\"'"), folder), [float(word) for word in found[2].split()]
 
 
-def _read_series(path: Path) -> Floats:
-    with open_text(path) as text:  # from the first number on, past any heading
-        lines = list(itertools.dropwhile(lambda line: not re.match(rf"\s*{_NUMBER}", line), text))
-    if not lines:
-        raise InputError(f"{path.name} holds no samples")
-    try:
-        rows = np.loadtxt(lines, comments=["#", "@", "&"], ndmin=2)
-    except ValueError as error:
-        raise InputError(f"{path.name} needs numbers with spaces between them: {error}") from error
-    if not np.isfinite(rows).all():
-        raise InputError(
-            f"sample {np.isfinite(rows).all(axis=1).argmin()} of {path.name} is not finite"
-        )
-    return rows
-
-
 def _dimensions(numbers: Floats, series: list[Floats]) -> int:
     """Four numbers are `x0 k time T` or `x0 y0 kx ky`. In the second, y follows y0."""
+    if numbers.shape[1] == 6 and min(rows.shape[1] for rows in series) > 3:
+        # Six are `x0 y0 kx ky time T`, unless a third coordinate follows the third.
+        z0, z = numbers[:, 2], [rows[:, 3] for rows in series]
+        if np.median(abs(z0 - [*map(np.median, z)]) - [4 * each.std() for each in z]) < 0:
+            raise InputError(
+                "its lines look like `FILE x0 y0 z0 kx ky kz`, and only one or two coordinates are "
+                "read: give the biases as u_kn in an .npz. For `FILE x0 y0 kx ky time T`, add "
+                "umbrella.dimensions=2."
+            )
     if numbers.shape[1] != 4:
         return 1 if numbers.shape[1] < 4 else 2
     if min(rows.shape[1] for rows in series) < 3:
@@ -181,6 +214,19 @@ def _require_near_centres(energies: Energies) -> None:
             raise InputError(
                 f"samples of {energies.describe([state])} lie {bias:,.0f} kT up its bias. Check "
                 "that x, x0 and k share a unit, and set umbrella.period for an angle."
+            )
+
+
+def _require_no_wrapping(energies: Energies, x: Floats, periods: tuple[float, ...]) -> None:
+    """Read as a line, an angle that wraps tilts the profile."""
+    for state, column in itertools.product(energies.sampled, np.flatnonzero(np.equal(periods, 0))):
+        own = energies.columns_of(state)
+        span, jump = np.ptp(x[:, column]), abs(np.diff(x[own, column])).max(initial=0)
+        turns = [turn for turn in (2 * np.pi, 360) if 0.95 * turn < jump <= span <= 1.001 * turn]
+        if turns and energies.u_kn[state, own].max() > 25:
+            raise InputError(
+                f"the samples of {energies.describe([state])} jump by {jump:.4g}, as an angle "
+                f"does. Add umbrella.period={turns[0]:.10g}, or a list with one for each coordinate."
             )
 
 

@@ -1,0 +1,45 @@
+"""Bennett's acceptance ratio, between two states."""
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from hotloop.mbar.energies import Energies, Floats
+from hotloop.mbar.overlap import LEAST_SHARED
+
+FARTHEST = 1e12  # kT; beyond it, work is a clash
+
+
+def bar(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Floats]:
+    """f_j - f_i, its error, and the influence of each state's samples. NaN without overlap.
+
+    A sample that lacks the other state's energy does not count.
+    """
+    u = energies.u_kn
+    works = [u[j, own] - u[i, own] for own in map(energies.columns_of, (i, j))]
+    known = [~np.isnan(work) for work in works]
+    forward, reverse = (work[mask] for work, mask in zip(works, known, strict=True))
+    failed = np.nan, np.nan, np.zeros(len(works[0])), np.zeros(len(works[1]))
+    if not (len(forward) and len(reverse)):
+        return failed
+    odds = np.log(len(reverse) / len(forward))
+
+    def mistaken(f: float) -> tuple[Floats, Floats]:
+        """The chance that each sample of i is taken for one of j, and the reverse."""
+        return expit(odds + f - forward), expit(reverse - odds - f)
+
+    def surplus(f: float) -> float:
+        as_j, as_i = mistaken(f)
+        return as_j.sum() - as_i.sum()
+
+    middles = np.clip([np.median(forward), np.median(reverse)], -FARTHEST, FARTHEST)
+    low, high = middles.min() - 100, middles.max() + 100
+    if not surplus(low) < 0 < surplus(high):
+        return failed
+    f = brentq(surplus, low, high, xtol=1e-12, maxiter=500)
+    as_j, as_i = mistaken(f)
+    if (shared := as_j @ (1 - as_j) + as_i @ (1 - as_i)) < LEAST_SHARED:
+        return failed
+    _, _, before, after = failed
+    before[known[0]], after[known[1]] = (as_j.mean() - as_j) / shared, (as_i - as_i.mean()) / shared
+    return f, np.sqrt(max(1 / shared - 1 / len(forward) - 1 / len(reverse), 0)), before, after

@@ -1,0 +1,174 @@
+"""A whole calculation, as it is read: legs, their segments, and repeats of each."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
+
+from hotloop.files import expanded
+from hotloop.inputs import InputError, NonNegative, Positive
+from hotloop.mbar import readers
+from hotloop.mbar.energies import Energies, Floats
+from hotloop.mbar.moments import ONLY_DIFFERENCES, has_whole_energies
+from hotloop.mbar.readers import Source
+from hotloop.mbar.simulation import Simulation
+from hotloop.mbar.units import Unit, kt_in
+
+MAX_PARTS = 1000
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | dict) else [value]
+
+
+Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
+States = list[Annotated[int, Field(ge=0)]]
+
+
+class Inputs(BaseModel):
+    """What to read, and which samples to keep. conf/mbar.yaml says what each means."""
+
+    input: str | None
+    temperature: Positive | None
+    units: Unit
+    decorrelate: bool
+    umbrella: readers.Umbrella
+    files: Patterns = []
+    skip: NonNegative = 0
+    leave_out: Annotated[States | dict[str, States], BeforeValidator(_listed)] = []
+    legs: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = []
+    segments: Patterns = []
+    repeats: Patterns = []
+    correction: FiniteFloat = 0
+    entropy: bool = False
+
+
+class Part(NamedTuple):
+    """One solve's worth. A name is empty where the calculation is not divided that way."""
+
+    leg: str
+    segment: str
+    repeat: str
+    simulation: Simulation
+    edges: list[Floats] | None  # of its profile
+
+    @property
+    def name(self) -> str:
+        return " ".join(filter(None, self[:3]))
+
+
+@dataclass(frozen=True)
+class Calculation:
+    """The first leg, less the second, plus the correction. A leg is the sum of its segments."""
+
+    parts: list[Part]
+    correction: float  # kT
+    unit: Unit
+    entropy: bool
+
+    @classmethod
+    def read(cls, inputs: Inputs, seed: int = 0) -> Self:
+        """With no input, harmonic oscillators that are drawn from `seed`."""
+        if inputs.input is None and not inputs.legs:
+            if inputs.files or inputs.segments or inputs.repeats:
+                raise InputError("files, segments and repeats choose within input=PATH: add that")
+            parts = [_part(("", "", ""), readers.oscillators(seed, inputs.temperature), inputs)]
+        else:
+            parts = [
+                _part(names, readers.read_source(source, inputs.temperature, inputs.umbrella), inputs)
+                for names, source in _sources(inputs).items()
+            ]
+        _require_alike(parts)
+        kt = kt_in(inputs.units, parts[0].simulation.temperature)
+        return cls(parts, inputs.correction / kt, inputs.units, inputs.entropy)
+
+    @property
+    def first_energies(self) -> Energies:
+        """Of the first part that MBAR can solve. With none, a state alone, which needs no work."""
+        solvable = (part.simulation.energies for part in self.parts if part.simulation.complete)
+        return next(solvable, Energies.checked([[0.0]], [1]))
+
+
+def _part(names: tuple[str, str, str], simulation: Simulation, inputs: Inputs) -> Part:
+    left_out = inputs.leave_out
+    states = left_out.get(names[0], []) if isinstance(left_out, dict) else left_out
+    try:
+        kt_in(inputs.units, simulation.temperature)  # fails now if the unit needs a temperature
+        if states:
+            simulation = simulation.leaving_out(states)
+        if inputs.skip:
+            simulation = simulation.skipping(inputs.skip)
+        if inputs.entropy and not simulation.complete:
+            raise InputError("entropy=true needs each sample's energy in every state")
+        if inputs.entropy and simulation.coordinates is not None:
+            raise InputError("entropy=true needs whole energies, and umbrella windows have biases")
+        if inputs.entropy and not has_whole_energies(simulation.energies):
+            raise InputError(ONLY_DIFFERENCES)
+        if inputs.decorrelate:
+            simulation = simulation.decorrelated()
+        return Part(*names, simulation, inputs.umbrella.edges(simulation))
+    except InputError as error:
+        raise InputError(": ".join(filter(None, [*names, str(error)]))) from error
+
+
+def _sources(inputs: Inputs) -> dict[tuple[str, str, str], Source]:
+    found: dict[tuple[str, str, str], Source] = {}
+    for leg, whole in _legs(inputs).items():
+        chosen = whole.narrowed(inputs.files, "files") if inputs.files else whole
+        for segment, stretch in _split(chosen, inputs.segments, "segments"):
+            for repeat, source in _split(stretch, inputs.repeats, "repeats"):
+                found[leg, segment, repeat] = source
+    if len(found) > MAX_PARTS:
+        raise InputError(f"these are {len(found):,} legs and repeats; the limit is {MAX_PARTS:,}")
+    owners: dict[Any, Source] = {}
+    for source in found.values() if len(found) > 1 else ():
+        for name in filter(source.could_be_input, source.names):
+            if (other := owners.setdefault((source.folder / name).resolve(), source)) is not source:
+                raise InputError(f"{name} would count twice: in {other.label}; and {source.label}")
+    return found
+
+
+def _legs(inputs: Inputs) -> dict[str, Source]:
+    """Each is a path from `input`, or else a pattern for its files."""
+    legs = inputs.legs if isinstance(inputs.legs, Mapping) else {leg: leg for leg in inputs.legs}
+    if len(legs) > 2 or len(legs) < len(inputs.legs):
+        raise InputError("legs takes one or two, the second to subtract. To add, use segments.")
+    if isinstance(inputs.leave_out, dict) and (unknown := inputs.leave_out.keys() - legs.keys()):
+        raise InputError(f"leave_out names {', '.join(unknown)}, which is not among the legs")
+    if inputs.input is None:
+        return {leg: Source.at(place, "legs") for leg, place in legs.items()}
+    whole = Source.at(inputs.input)
+
+    def source(place: str) -> Source:
+        path = whole.folder / expanded(place)
+        is_path = place and whole.is_whole_folder and path.exists()
+        return Source.at(str(path)) if is_path else whole.narrowed([place], "legs")
+
+    return {leg: source(place) for leg, place in legs.items()} or {"": whole}
+
+
+def _split(source: Source, patterns: Sequence[str], key: str) -> Iterator[tuple[str, Source]]:
+    if not patterns:
+        yield "", source
+    for pattern in patterns:
+        yield from source.split(pattern, key).items()
+
+
+def _require_alike(parts: list[Part]) -> None:
+    temperatures = [t for part in parts if (t := part.simulation.temperature)]
+    if temperatures and np.ptp(temperatures) > 0.01:
+        raise InputError(f"its parts are at different temperatures: {sorted({*temperatures})} K")
+    for _, repeats in itertools.groupby(parts, key=lambda part: part[:2]):
+        spans = {_span(part.simulation): part.name for part in repeats}
+        if len(spans) > 1:
+            (span, name), (other_span, other), *_ = spans.items()
+            raise InputError(f"{name} runs {span}, but {other} {other_span}, so is no repeat of it")
+
+
+def _span(simulation: Simulation) -> str:
+    names, states = simulation.energies.names, simulation.frames.state
+    first, last = (0, -1) if simulation.complete else states[[0, -1]]
+    return f"from {names[first]} to {names[last]}"

@@ -1,0 +1,196 @@
+"""A whole calculation, analysed: each part, and what they add up to."""
+
+import itertools
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from hotloop.mbar.analysis import Analysis, analyse, analyse_without_mbar
+from hotloop.mbar.calculation import Calculation, Part
+from hotloop.mbar.curves import Total
+from hotloop.mbar.energies import Energies
+from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.overlap import MBARError
+from hotloop.mbar.repeats import Spread, added
+
+Solved = tuple[Mixture, int]  # with its iterations
+
+
+class Segment(NamedTuple):
+    leg: str
+    segment: str
+    sign: int
+    analyses: dict[str, Analysis]  # by repeat
+
+    @property
+    def name(self) -> str:
+        return f"{self.leg} {self.segment}".strip()
+
+    def repeats(self) -> dict[str, Total]:
+        """Those that were named, or else found among each state's runs."""
+        found = {}
+        for name, analysis in self.analyses.items():
+            runs = enumerate(analysis.repeats, start=1)
+            found |= {f"{name} run {n}".strip(): x for n, x in runs} or {name: analysis.curve.total}
+        return found
+
+    @property
+    def spread(self) -> Spread:
+        return Spread(list(self.repeats().values()))
+
+    def estimators(self) -> dict[str, Total]:
+        return _means([analysis.totals() for analysis in self.analyses.values()])
+
+    def subtotals(self) -> dict[str, Total]:
+        """By component of λ."""
+        rows = []
+        for analysis in self.analyses.values():
+            found = [(name, each[analysis.estimator]) for name, _, _, each in analysis.subtotals()]
+            rows.append({name: added((1, x) for n, x in found if n == name) for name, _ in found})
+        return _means(rows)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    calculation: Calculation
+    segments: list[Segment]
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        calculation: Calculation,
+        first: Solved,
+        solve: Callable[[Energies], Solved],
+        *,
+        replicates: int,
+        seed: int,
+        parts: int,
+        signals: Sized = (),
+    ) -> Self:
+        """`first` is the solution of `calculation.first_energies`, and `solve` gives the others."""
+
+        def analysed(part: Part) -> Analysis:
+            simulation = part.simulation
+            if not simulation.complete:
+                found = analyse_without_mbar(simulation, parts, signals)
+                if replicates:
+                    found.warnings.append("there is no bootstrap, as that needs MBAR's energies.")
+                return found
+            energies = simulation.energies
+            return analyse(
+                simulation,
+                *(first if first[0].energies is energies else solve(energies)),
+                replicates=replicates,
+                seed=seed,
+                parts=parts,
+                edges=part.edges,
+                entropy=calculation.entropy,
+                signals=signals,
+            )
+
+        segments, warnings = [], []
+        for names, repeats in itertools.groupby(calculation.parts, key=lambda part: part[:2]):
+            segment = Segment(*names, 1 if names[0] == calculation.parts[0].leg else -1, {})
+            for part in repeats:
+                try:
+                    analysis = analysed(part)
+                except MBARError as error:
+                    raise MBARError(_of(part.name, str(error)), error.states) from error
+                earlier = (n for n, a in segment.analyses.items() if _is_copy(analysis, a))
+                if original := next(earlier, None):
+                    warnings.append(f"{part.name} is a copy of {original}, so counts once.")
+                else:
+                    segment.analyses[part.repeat] = analysis
+                    warnings += [_of(part.name, warning) for warning in analysis.warnings]
+            if len(segment.analyses) > 1 and segment.spread.disagrees:
+                warnings.append(_of(segment.name, _DISAGREE))
+            segments.append(segment)
+        return cls(calculation, segments, warnings)
+
+    @property
+    def only(self) -> Analysis | None:
+        """If the calculation is no more than that."""
+        if self.calculation.parts[0].name or self.calculation.correction:
+            return None
+        return self.segments[0].analyses[""]
+
+    def analyses(self) -> dict[str, Analysis]:
+        return {
+            f"{segment.name} {repeat}".strip(): analysis
+            for segment in self.segments
+            for repeat, analysis in segment.analyses.items()
+        }
+
+    @property
+    def temperature(self) -> float | None:
+        return self.calculation.parts[0].simulation.temperature
+
+    @property
+    def total(self) -> Total:
+        return self._sum([segment.spread.mean for segment in self.segments])
+
+    @property
+    def spread(self) -> float:
+        """How far one repeat of the whole would scatter. NaN unless every segment has repeats."""
+        return float(np.linalg.norm([segment.spread.deviation for segment in self.segments]))
+
+    def estimators(self) -> dict[str, Total]:
+        """The total by each that every part has."""
+        rows = [segment.estimators() for segment in self.segments]
+        return {name: self._sum([row[name] for row in rows]) for name in _common(rows)}
+
+    def result(self) -> dict[str, Any]:
+        """For result.json, in kT."""
+        if only := self.only:
+            return only.result()
+        legs = [
+            {
+                "leg": segment.leg,
+                "segment": segment.segment,
+                "sign": segment.sign,
+                **segment.spread.result(),
+                "subtotals": {name: x._asdict() for name, x in segment.subtotals().items()},
+                "repeats": {name: each.result() for name, each in segment.analyses.items()},
+            }
+            for segment in self.segments
+        ]
+        estimates = (analysis.estimate for analysis in self.analyses().values())
+        return {
+            "total": {**self.total._asdict(), "spread": self.spread},
+            "estimators": {name: total._asdict() for name, total in self.estimators().items()},
+            "correction": self.calculation.correction,
+            "temperature": self.temperature,
+            "converged": True,
+            "iterations": max((each.iterations for each in estimates if each), default=0),
+            "legs": legs,
+            "warnings": self.warnings,
+        }
+
+    def _sum(self, totals: list[Total]) -> Total:
+        signs = (segment.sign for segment in self.segments)
+        return added([*zip(signs, totals, strict=True), (1, Total(self.calculation.correction, 0))])
+
+
+_DISAGREE = (
+    "the repeats differ by more than their own errors allow, so each has missed a slow motion. "
+    "The error given is from their spread, which few repeats know only roughly."
+)
+
+
+def _of(name: str, message: str) -> str:
+    return f"{name}: {message}" if name else message
+
+
+def _is_copy(one: Analysis, other: Analysis) -> bool:
+    return np.array_equal(one.curve.influence, other.curve.influence)
+
+
+def _common(rows: list[dict[str, Total]]) -> list[str]:
+    return [name for name in rows[0] if all(name in row for row in rows)]
+
+
+def _means(rows: list[dict[str, Total]]) -> dict[str, Total]:
+    return {name: Spread([row[name] for row in rows]).mean for name in _common(rows)}

@@ -64,8 +64,8 @@ class Analysis:
     def subtotals(self) -> list[tuple[str, int, int, dict[str, Total]]]:
         """For each stretch in which the same components of λ change: name, ends and estimates."""
         return [
-            (name, *ends, {key: curve.between(*ends) for key, curve in self.curves.items()})
-            for name, *ends in stretches(self.simulation, self.curve.states)
+            (name, i, j, {key: curve.between(i, j) for key, curve in self.curves.items()})
+            for name, i, j in stretches(self.simulation, self.curve.states)
         ]
 
     def result(self) -> dict[str, Any]:

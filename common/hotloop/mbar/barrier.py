@@ -1,6 +1,7 @@
 """The most prominent barrier of a profile: the lowest pass between two wells."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,9 @@ class Barrier(NamedTuple):
 def barrier(bins: Bins, periods: Sequence[float]) -> Barrier | None:
     """The profile is flooded, and where two pools meet is a pass."""
     f, best, most = bins.f, None, 0.0
-    wraps = [bool(p) and np.isclose(np.ptp(x), p) for x, p in zip(bins.edges, periods, strict=True)]
+    wraps = [
+        math.isclose(np.ptp(x), p, rel_tol=1e-4) for x, p in zip(bins.edges, periods, strict=True)
+    ]
     deepest: dict[int, int] = {}  # each flooded bin's way towards its pool's bottom
 
     def bottom(place: int) -> int:
@@ -45,7 +48,9 @@ def barrier(bins: Bins, periods: Sequence[float]) -> Barrier | None:
         return None
     top, *wells = best
     centres = [(x[1:] + x[:-1]) / 2 for x in bins.edges]
-    places = np.transpose([c[i] for c, i in zip(centres, np.unravel_index(best, bins.shape), strict=True)])
+    places = np.transpose(
+        [c[i] for c, i in zip(centres, np.unravel_index(best, bins.shape), strict=True)]
+    )
     return Barrier(places[0], places[1:], f[top] - f[wells], bins.errors_from(top)[wells])
 
 

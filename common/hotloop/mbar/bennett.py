@@ -42,4 +42,5 @@ def bar(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Float
         return failed
     _, _, before, after = failed
     before[known[0]], after[known[1]] = (as_j.mean() - as_j) / shared, (as_i - as_i.mean()) / shared
-    return f, np.sqrt(max(1 / shared - 1 / len(forward) - 1 / len(reverse), 0)), before, after
+    variance = float(1 / shared - 1 / len(forward) - 1 / len(reverse))
+    return f, np.sqrt(max(variance, 0)), before, after

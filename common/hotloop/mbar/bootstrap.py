@@ -49,6 +49,22 @@ def replicate(mixture: Mixture, replicates: int, seed: int, signals: Sized = ())
     return every - every[:, :1]
 
 
+def reweighted(mixture: Mixture, rows: Floats, seed: int, u_ln: Floats, A_ln: Floats) -> Floats:
+    """These states' free energies and means, in each of the replicates that `seed` gave."""
+    u_kn, sampled = mixture.energies.u_kn, mixture.energies.sampled
+    shares = mixture.counts[:, None] * mixture.weights(u_kn[sampled], mixture.f, slice(None))
+    f = mixture.free_energies(u_ln)
+    weights = mixture.weights(u_ln, f, slice(None))
+    weighted = weights * np.where(u_ln < np.inf, A_ln, 0)
+    shifts = rows[:, sampled] - mixture.f
+    factors, found = np.exp(shifts - shifts.max(axis=1, keepdims=True)), []
+    for draws in resamplings(mixture.energies.N_k, len(rows), seed):
+        draws /= factors[: len(draws)] @ shares
+        sums, factors = draws @ weights.T, factors[len(draws) :]
+        found.append([f - np.log(sums), draws @ weighted.T / sums])
+    return np.concatenate(found, axis=1)
+
+
 def resamplings(N_k: Integers, replicates: int, seed: int) -> Iterator[Floats]:
     """Batches of rows that say how often each sample was drawn, within its own state."""
     generator, samples = np.random.default_rng(seed), int(N_k.sum())

@@ -78,7 +78,9 @@ class Calculation:
             parts = [_part(("", "", ""), readers.oscillators(seed, inputs.temperature), inputs)]
         else:
             parts = [
-                _part(names, readers.read_source(source, inputs.temperature, inputs.umbrella), inputs)
+                _part(
+                    names, readers.read_source(source, inputs.temperature, inputs.umbrella), inputs
+                )
                 for names, source in _sources(inputs).items()
             ]
         _require_alike(parts)

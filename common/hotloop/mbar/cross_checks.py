@@ -58,10 +58,15 @@ def mbar_of_part(mixture: Mixture, origins: Origins) -> Partial:
 
     def estimate(kept: Mask) -> tuple[float, float]:
         # Weights of 0 and 1 select the samples, as a copy of them could double the memory.
-        part, counts = mixture, np.bincount(origins.state[kept], minlength=len(mixture.energies.N_k))
+        part, counts = (
+            mixture,
+            np.bincount(origins.state[kept], minlength=len(mixture.energies.N_k)),
+        )
         if not kept.all():
             try:
-                part, _ = Problem(replace(mixture.energies, N_k=counts), mixture.f, 1.0 * kept).solve()
+                part, _ = Problem(
+                    replace(mixture.energies, N_k=counts), mixture.f, 1.0 * kept
+                ).solve()
                 require_connected(part)
             except MBARError:
                 return np.nan, np.nan

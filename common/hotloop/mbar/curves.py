@@ -71,8 +71,8 @@ class Curve:
         covariance = covariance.cumsum(axis=0).cumsum(axis=1)
         own = np.diag(covariance)
         errors = np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
-        ends = zip([0, *(s.after for s in steps)], [*(s.before for s in steps), 0], strict=True)
-        influence = np.concatenate([np.add(*pair) for pair in ends])
+        inner = [one.after + next_one.before for one, next_one in itertools.pairwise(steps)]
+        influence = np.concatenate([steps[0].before, *inner, steps[-1].after])
         return cls(states, np.cumsum([0, *(s.value for s in steps)]), errors, influence, origins)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc
 
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.origins import Mask, Origins
@@ -13,7 +14,9 @@ EQUILIBRATION, CORRELATED = "equilibration", "correlated"
 SHORTEST_JUDGED = 50
 BINS = 200
 DECAY_TIMES = np.geomspace(0.005, 1, 40)  # as parts of a run
-RELAXES_FROM, NEGLIGIBLE = 3.3, 0.3  # standard errors
+BY_CHANCE = 1e-3
+LENIENCE = 1.5  # for one short run's noise, which is poorly known
+NEGLIGIBLE = 0.3  # standard errors of bias
 
 Watched = Callable[[int, slice], list[Floats]]  # the time series of a state's samples
 
@@ -32,8 +35,8 @@ def decorrelate(origins: Origins, watched: Watched) -> Decorrelation:
     series: dict[int, Equilibration] = {}
     for state, own, each in runs:
         length, found = own.stop - own.start, [equilibration(x) for x in each]
-        start = max(int(relaxing * length), *(x.start for x in found))
-        worst = max(_inefficiency_from(start, x) for x in each)
+        start = max(int(relaxing * length), *map(_own_start, each, found))
+        worst = max(inefficiency(x[start:]) for x in each)
         early[own.start : own.start + start] = True
         kept[own.start + Equilibration(start, worst).independent(length)] = True
         note = found[0].note if all(x.note for x in found) else ""
@@ -43,42 +46,52 @@ def decorrelate(origins: Origins, watched: Watched) -> Decorrelation:
     return Decorrelation(kept, left.taking(np.flatnonzero(kept)), series, unsettled)
 
 
-def _inefficiency_from(start: int, x: Floats) -> float:
-    """A start is chosen where the rest looks quiet. If it cut off nothing unusual, that is luck."""
-    rest = inefficiency(x[start:])
-    is_usual = start and abs(x[:start] - x[start:].mean()).max() < 6 * x[start:].std()
-    drift = abs(x[:start].mean() - x[start:].mean()) if is_usual else np.inf
-    by_chance = drift < 4 * x[start:].std() * np.sqrt(rest / max(start, rest) + rest / len(x))
-    return max(rest, inefficiency(x)) if by_chance else rest
+def _own_start(x: Floats, found: Equilibration) -> int:
+    """0 unless what it cuts off is unusual. A cut by chance favours quiet stretches: a bias."""
+    if not (start := found.start):
+        return 0
+    head, spread, g = x[:start] - x[start:].mean(), x[start:].std(), found.inefficiency
+    error = spread * np.sqrt(g / max(start, g) + g / (len(x) - start))
+    return start if abs(head.mean()) > 3.5 * error or abs(head).max() > 10 * spread else 0
 
 
 def _common_relaxation(series: list[Floats]) -> tuple[float, bool]:
     """The part of every run to drop, and whether a bias is left even so.
 
-    A drift that the noise hides in each run shows in their sum, to which exponentials are fitted.
+    A drift that the noise hides in each run shows in all together: in their sum if they relax the
+    same way, and in the sum of their squares if not. Exponentials are fitted to both.
     """
     judged = [x for x in series if len(x) >= SHORTEST_JUDGED and np.ptp(x)]
     if not judged:
         return 0.0, False
     bins = min(BINS, *map(len, judged))
-    total = np.zeros(bins)
-    for x in judged:
-        place = np.arange(len(x)) * bins // len(x)
-        total += np.bincount(place, (x - x.mean()) / x.std()) / np.sqrt(np.bincount(place))
-
+    binned = np.array([_binned(x, bins) for x in judged])
     decays = np.exp(-np.arange(bins) / bins / DECAY_TIMES[:, None])
     shapes = decays - decays.mean(axis=1, keepdims=True)
     sizes = np.linalg.norm(shapes, axis=1)
-    fitted = shapes @ total / sizes
-    best = abs(fitted).argmax()
-    rest = total - fitted[best] * shapes[best] / sizes[best]
-    noise = np.sqrt(rest.var() * inefficiency(rest))
-    if abs(fitted[best]) <= RELAXES_FROM * noise:
-        return 0.0, False
 
-    # The slowest decay that fits about as well, as its tail is the longest.
-    slowest = np.flatnonzero(fitted**2 >= fitted[best] ** 2 - noise**2).max()
-    tail = abs(fitted[slowest] / sizes[slowest]) * decays[slowest]
-    bias = np.cumsum(tail[::-1])[::-1] / np.sqrt(np.arange(bins, 0, -1))  # from each start on
-    start = min(int((bias > NEGLIGIBLE * noise).sum()), bins // 2)
-    return start / bins, bool(bias[start] > noise)
+    start, unsettled = 0, False
+    for rows in binned.sum(axis=0, keepdims=True), binned:
+        squares = sum(_significance(row, shapes / sizes[:, None]) for row in rows)
+        if chdtrc(len(rows), np.max(squares) / (1 if len(rows) == 1 else LENIENCE)) > BY_CHANCE:
+            continue
+        # The slowest decay that fits about as well, as its tail is the longest.
+        slowest = np.flatnonzero(squares >= np.max(squares) - 1).max()
+        tail = np.sqrt(np.max(squares) / len(rows) - 1) * decays[slowest] / sizes[slowest]
+        bias = np.cumsum(tail[::-1])[::-1] / np.sqrt(np.arange(bins, 0, -1))  # from each start on
+        start = max(start, min(int((bias > NEGLIGIBLE).sum()), bins // 2))
+        unsettled |= bool(bias[start] > 1)
+    return start / bins, unsettled
+
+
+def _binned(x: Floats, bins: int) -> Floats:
+    place = np.arange(len(x)) * bins // len(x)
+    return np.bincount(place, (x - x.mean()) / x.std()) / np.sqrt(np.bincount(place))
+
+
+def _significance(x: Floats, shapes: Floats) -> Floats:
+    """The square of each shape's amplitude in x, in standard errors."""
+    amplitudes = shapes @ x
+    best = abs(amplitudes).argmax()
+    rest = x - amplitudes[best] * shapes[best]
+    return amplitudes**2 / (rest.var() * inefficiency(rest) + 1e-12)

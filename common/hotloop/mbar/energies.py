@@ -1,5 +1,6 @@
 """MBAR's input, checked: every sample's reduced energy in every state."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,7 +27,7 @@ class Energies:
     @classmethod
     def checked(cls, u_kn: ArrayLike, N_k: ArrayLike, names: Sequence[str] | None = None) -> Self:
         u, counts = as_floats("u_kn", u_kn), _whole_counts(N_k)
-        _require_shape(u, counts)
+        require_shape(u.shape, len(counts), int(counts.sum()))
         energies = cls(u, counts, names or [str(k) for k in range(len(counts))])
         energies._require_possible()
         return energies
@@ -133,18 +134,17 @@ def _whole_counts(N_k: ArrayLike) -> Integers:
     return counts.astype(np.intp)
 
 
-def _require_shape(u_kn: Floats, N_k: Integers) -> None:
-    states, samples = len(N_k), int(N_k.sum())
-    if u_kn.ndim != 2:
-        raise InputError(f"u_kn must be a matrix of states by samples, not of shape {u_kn.shape}")
-    if len(u_kn) != states:
-        hint = "; it looks transposed" if u_kn.shape[1] == states else ""
+def require_shape(shape: tuple[int, ...], states: int, samples: int | None = None) -> None:
+    """Of u_kn, against N_k's length and its sum."""
+    if len(shape) != 2:
+        raise InputError(f"u_kn must be a matrix of states by samples, not of shape {shape}")
+    if shape[0] != states:
+        hint = "; it looks transposed" if shape[1] == states else ""
         raise InputError(
-            f"u_kn needs a row for each of N_k's {states:,} states, but its shape is "
-            f"{u_kn.shape}{hint}"
+            f"u_kn needs a row for each of N_k's {states:,} states, but its shape is {shape}{hint}"
         )
-    if u_kn.shape[1] != samples:
-        raise InputError(f"N_k adds up to {samples:,}, but u_kn has {u_kn.shape[1]:,} samples")
-    if not samples:
+    if samples not in (None, shape[1]):
+        raise InputError(f"N_k adds up to {samples:,}, but u_kn has {shape[1]:,} samples")
+    if not math.prod(shape):
         raise InputError("there are no samples")
-    require_size(states, samples)
+    require_size(*shape)

@@ -96,9 +96,7 @@ class Estimate:
 
         The energies must be whole, with no offset by sample.
         """
-        states = self._reached(u_ln)
-        if u_ln is None and not has_whole_energies(self._mixture.energies):
-            warnings.warn(ONLY_DIFFERENCES, stacklevel=2)
+        states = self._whole(u_ln)
         found = moments(self._mixture, states, states)
         return Measured(*found.differences(0, 1)), Measured(*found.differences(-1, 1))
 
@@ -114,7 +112,9 @@ class Estimate:
         if others:
             raise InputError("u_n must be one state's energies")
         x = as_floats("x_n", x_n)
-        bins = histogram(self._mixture, x[self._order] if x.shape[:1] == target.shape else x, edges, target)
+        bins = histogram(
+            self._mixture, x[self._order] if x.shape[:1] == target.shape else x, edges, target
+        )
         for caution in bins.require_reached():
             warnings.warn(caution, overlap.OverlapWarning, stacklevel=2)
         return bins.profile()
@@ -131,6 +131,11 @@ class Estimate:
         if values.shape not in (states.shape, states[:1].shape) or not np.isfinite(values).all():
             raise InputError(f"A_n must be a finite number for each of {states.shape[1]:,} samples")
         return states, values[:, self._order]
+
+    def _whole(self, u_ln: ArrayLike | None) -> Floats:
+        if not has_whole_energies(self._mixture.energies):
+            warnings.warn(ONLY_DIFFERENCES, stacklevel=3)
+        return self._reached(u_ln)
 
     def _reached(self, u_ln: ArrayLike | None) -> Floats:
         """These states' energies, or by default those that were solved."""

@@ -1,4 +1,4 @@
-"""Overlap, free energy, slopes, legs and convergence, from plain arrays: drawings for the painter."""
+"""Free energies and their checks, from plain arrays: drawings for the painter."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -107,7 +107,9 @@ def legs(panels: Sequence[tuple[str, Sequence[str], Array]], title: str, unit: s
     from matplotlib.figure import Figure
 
     heights = [0.5 + 0.25 * len(repeats) for _, repeats, _ in panels]
-    figure = Figure(figsize=(7, min(1 + 0.5 * len(panels) + sum(heights), 50)), layout="constrained")
+    figure = Figure(
+        figsize=(7, min(1 + 0.5 * len(panels) + sum(heights), 50)), layout="constrained"
+    )
     figure.suptitle(title, parse_math=False, wrap=True)
     grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, repeats, (*totals, (mean, error))) in zip(grid, panels, strict=True):

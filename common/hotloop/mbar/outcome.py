@@ -30,7 +30,7 @@ class Segment(NamedTuple):
 
     def repeats(self) -> dict[str, Total]:
         """Those that were named, or else found among each state's runs."""
-        found = {}
+        found: dict[str, Total] = {}
         for name, analysis in self.analyses.items():
             runs = enumerate(analysis.repeats, start=1)
             found |= {f"{name} run {n}".strip(): x for n, x in runs} or {name: analysis.curve.total}
@@ -92,8 +92,8 @@ class Outcome:
             )
 
         segments, warnings = [], []
-        for names, repeats in itertools.groupby(calculation.parts, key=lambda part: part[:2]):
-            segment = Segment(*names, 1 if names[0] == calculation.parts[0].leg else -1, {})
+        for (leg, name), repeats in itertools.groupby(calculation.parts, key=lambda part: part[:2]):
+            segment = Segment(leg, name, 1 if leg == calculation.parts[0].leg else -1, {})
             for part in repeats:
                 try:
                     analysis = analysed(part)
@@ -161,7 +161,7 @@ class Outcome:
         return {
             "total": {**self.total._asdict(), "spread": self.spread},
             "estimators": {name: total._asdict() for name, total in self.estimators().items()},
-            "correction": self.calculation.correction,
+            **({"correction": correction} if (correction := self.calculation.correction) else {}),
             "temperature": self.temperature,
             "converged": True,
             "iterations": max((each.iterations for each in estimates if each), default=0),

@@ -60,7 +60,9 @@ def _axis(analysis: Analysis) -> figures.StateAxis:
     path = np.cumsum(abs(np.diff(positions, axis=0, prepend=positions[:1])).max(axis=1))
     stretches = [(component, path[a], path[b]) for component, a, b, _ in analysis.subtotals()]
     changing = np.array(simulation.components)[np.ptp(positions, axis=0) > 0]
-    return figures.StateAxis("λ, along the path", path, labels, f"λ ({', '.join(changing)})", stretches)
+    return figures.StateAxis(
+        "λ, along the path", path, labels, f"λ ({', '.join(changing)})", stretches
+    )
 
 
 def _free_energy(analysis: Analysis, axis: figures.StateAxis, scale: float, unit: Unit) -> Drawing:
@@ -91,6 +93,7 @@ def _of_umbrellas(
             "profile": partial(umbrella_figures.profile_line, *numbers, marks, unit),
             "windows": partial(umbrella_figures.histograms, *_histograms(simulation, edges)),
         }
+    assert simulation.positions is not None
     return {
         "profile": partial(umbrella_figures.profile_map, *numbers, marks, unit),
         "windows": partial(umbrella_figures.coverage, edges, profile.counts, simulation.positions),
@@ -101,4 +104,6 @@ def _histograms(simulation: Simulation, edges: list[Floats]) -> tuple[Floats, Fl
     """Each window's, in bins fine enough for a window's width."""
     energies, (x,) = simulation.energies, simulation.coordinates_near(edges).T
     fine = np.linspace(edges[0][0], edges[0][-1], min(8 * len(energies.N_k), 400) + 21)
-    return fine, np.array([np.histogram(x[energies.columns_of(k)], fine)[0] for k in energies.sampled])
+    return fine, np.array(
+        [np.histogram(x[energies.columns_of(k)], fine)[0] for k in energies.sampled]
+    )

@@ -66,13 +66,13 @@ class Problem:
         steps: int = MAX_ITERATIONS,
     ) -> tuple[Mixture, int]:
         with jax.enable_x64(True):
-            run, start = _compiled(solver, steps), unevaluated(self.samples)
+            run, start = compiled(solver, steps), unevaluated(self.samples)
             point, status, taken = run(start, self.samples, np.float64(tolerance))
         return self.mixture(point, Status(int(status)), int(taken), tolerance), int(taken)
 
 
 @functools.lru_cache(maxsize=16)
-def _compiled(solver: SolverName, steps: int) -> Callable[..., Any]:
+def compiled(solver: SolverName, steps: int) -> Callable[..., Any]:
     """One while loop, which all problems of a shape share."""
 
     def step(point: Point, samples: Samples, key: jax.Array) -> tuple[Point, dict[str, Any]]:

@@ -49,11 +49,11 @@ class Bins:
         effective = 1 / self.squares
         enough = effective >= min(WELL_SAMPLED, np.nanquantile(effective, 0.9, method="lower"))
         zero = int(np.argmin(np.where(enough, self.f, np.inf)))
-        columns = self.f - self.f[zero], self.errors_from(zero), self.counts
-        return Profile(self.edges, *(column.reshape(self.shape) for column in columns))
+        f, df = np.reshape([self.f - self.f[zero], self.errors_from(zero)], (2, *self.shape))
+        return Profile(self.edges, f, df, self.counts.reshape(self.shape))
 
     def require_reached(self) -> list[str]:
-        """Each bin is a state that only reweighting reaches. Returns a warning if few samples do."""
+        """Only reweighting reaches a bin. Returns a warning if few of its samples count."""
         effective = 1 / self.squares
         starved = effective < np.minimum(FEW_SAMPLES, self.counts / 5)
         weights = np.exp(np.nanmin(self.f) - self.f)
@@ -67,9 +67,9 @@ class Bins:
         if not starved.any():
             return []
         return [
-            f"in {starved.sum():,} of the profile's bins, a few of the samples carry nearly all the "
-            "weight, so the errors there may be too small. The bins may be too wide for the slope, "
-            "or the profile's state far from those sampled."
+            f"in {starved.sum():,} of the profile's bins, a few of the samples carry nearly all "
+            "the weight, so the errors there may be too small. The bins may be too wide for the "
+            "slope, or the profile's state far from those sampled."
         ]
 
 

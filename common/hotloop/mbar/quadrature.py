@@ -20,7 +20,9 @@ class Slopes(NamedTuple):
     def of(cls, gradients: Gradients, lambdas: Floats) -> Self:
         samples = by_state(gradients)
         mean = np.array([x.mean(axis=1) for x in samples.values()])
-        error = np.array([x.std(axis=1) / np.sqrt(max(x.shape[1] - 1, 1)) for x in samples.values()])
+        error = np.array(
+            [x.std(axis=1) / np.sqrt(max(x.shape[1] - 1, 1)) for x in samples.values()]
+        )
         return cls(lambdas[list(samples)], mean, error)
 
     def along(self, component: int) -> Floats:

@@ -107,7 +107,7 @@ def with_error(total: Total, scale: float) -> str:
 
 
 def in_every_unit(total: Total, temperature: float | None) -> str:
-    units = get_args(Unit) if temperature else ["kT"]
+    units: Sequence[Unit] = get_args(Unit) if temperature else ["kT"]
     figures = ", ".join(f"{with_error(total, kt_in(unit, temperature))} {unit}" for unit in units)
     return figures + f" at {temperature:g} K" if temperature else figures
 
@@ -134,7 +134,10 @@ def _state_columns(analysis: Analysis, scale: float) -> dict[str, Any]:
     if list(energies.names) != list(map(str, range(count))):
         columns["name"] = energies.names
     columns["samples"] = curve.origins.counts(count)
-    columns |= {"f": scale * curve.on(count, curve.f), "df": scale * curve.on(count, curve.errors[0])}
+    columns |= {
+        "f": scale * curve.on(count, curve.f),
+        "df": scale * curve.on(count, curve.errors[0]),
+    }
     for name, values in (("bootstrap_df", analysis.bootstrap_df), ("exact_f", simulation.exact)):
         if values is not None:
             columns[name] = scale * values
@@ -167,7 +170,10 @@ def _estimator_columns(analysis: Analysis, scale: float) -> dict[str, list[str]]
 def _differences(analysis: Analysis, scale: float) -> dict[str, Any]:
     found: dict[str, Any] = {f"A{n}": x for n, x in enumerate(analysis.expectation_differences)}
     if analysis.enthalpy and analysis.entropy:
-        found |= {"H": scale * np.array(analysis.enthalpy), "TS": scale * np.array(analysis.entropy)}
+        found |= {
+            "H": scale * np.array(analysis.enthalpy),
+            "TS": scale * np.array(analysis.entropy),
+        }
     return found
 
 

@@ -65,9 +65,10 @@ def release_copies() -> None:
     gc.collect(0)
 
 
-def ridge(counts: Floats) -> Floats:
+def ridge(counts: Any) -> Any:
     """Added to the Hessian, it fixes f's free constant and the padding, and faintly spans a gap."""
-    return np.outer(counts, counts) / counts.sum() + np.diag(1e-13 * counts + (counts == 0))
+    diagonal = 1e-13 * counts + (counts == 0)
+    return counts[:, None] * counts / counts.sum() + diagonal * np.eye(len(counts))
 
 
 def _cpu_shape(states: int, samples: int) -> tuple[int, int, int, int]:

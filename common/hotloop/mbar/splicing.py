@@ -81,7 +81,9 @@ def _pieces(origins: Origins) -> Iterator[Integers]:
             yield from (own[turn == each] for each in range(turn.max() + 1))
 
 
-def _shared(piece: Integers, frames: Integers, state: Integers, time: Floats, values: Floats) -> int:
+def _shared(
+    piece: Integers, frames: Integers, state: Integers, time: Floats, values: Floats
+) -> int:
     """How many frames a piece begins with that a run has already. Later ones match by chance."""
     twins = frames[np.searchsorted(time[frames], time[piece]).clip(max=len(frames) - 1)]
     same = (time[twins] == time[piece]) & (state[twins] == state[piece])

@@ -58,7 +58,9 @@ def _over_time(curve: Curve, factor: float) -> list[str]:
 def _between_runs(curve: Curve, factor: float) -> list[str]:
     origins = curve.origins
     repeat = origins.repeat()
-    found = {r: _contrast(curve, repeat == r, repeat == 0, factor) for r in range(1, repeat.max() + 1)}
+    found = {
+        r: _contrast(curve, repeat == r, repeat == 0, factor) for r in range(1, repeat.max() + 1)
+    }
     number, worst = max(found.items(), key=lambda item: item[1].errors, default=(0, Contrast(0, 0)))
     if worst.errors < DIFFERS_FROM:
         return []

@@ -1,5 +1,10 @@
 """Where the solver starts. From zeros, real data takes tens of iterations or defeats Newton."""
 
+from types import ModuleType
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
@@ -15,17 +20,35 @@ def first_guess(energies: Energies) -> Floats:
     means, trusting a pair as far as its two estimates agree and rest on many samples.
     """
     forward, spread = np.stack([_perturbations(energies, state) for state in energies.sampled], 1)
+    return _fitted(forward, spread, np, scipy.linalg)
+
+
+def traced_guess(u: jax.Array, counts: jax.Array) -> jax.Array:
+    """The same in JAX, where the counts are not known. An unsampled state's entry means nothing."""
+    each = min(max(u.shape[1] // len(u), 1), SAMPLES)
+    starts = jnp.cumsum(counts) - counts
+    columns = (starts[:, None] + counts[:, None] * (np.arange(each) / each)).astype(int)
+    work = u[:, columns] - jnp.take_along_axis(u, columns, axis=1)  # [to, from, sample]
+    least = jnp.minimum(work.min(axis=2), 1e30)
+    terms = jnp.exp(jnp.maximum(least[..., None] - work, -40))
+    mean, square, sampled = terms.mean(axis=2), jnp.square(terms).mean(axis=2), counts > 0
+    pairs = sampled & sampled[:, None]
+    forward = jnp.where(pairs, least - jnp.log(mean), jnp.inf)
+    return _fitted(forward.T, jnp.where(pairs, square / mean**2 - 1, 0).T, jnp, jax.scipy.linalg)
+
+
+def _fitted(forward: Any, spread: Any, xp: ModuleType, linalg: ModuleType) -> Any:
     usable = (abs(forward) < 1e30) & (abs(forward.T) < 1e30) & ~np.eye(len(forward), dtype=bool)
-    forward = np.where(usable, forward, 0)
+    forward = xp.where(usable, forward, 0)
     trust = usable / (1 + abs(forward + forward.T)) ** 4 / (0.1 + spread + spread.T) ** 3
     differences = (forward.T - forward) / 2  # f_i - f_j
 
     # The ridge holds states that nothing ties down, and a second pass takes its bias out again.
-    matrix = np.diag(trust.sum(axis=1) * (1 + 1e-10) + 1e-200) - trust
-    factor, f = scipy.linalg.cho_factor(matrix, check_finite=False), np.zeros(len(trust))
+    matrix = xp.diag(trust.sum(axis=1) * (1 + 1e-10) + 1e-200) - trust
+    factor, f = linalg.cho_factor(matrix, check_finite=False), xp.zeros(len(trust))
     for _ in range(2):
-        misfit = differences - np.subtract.outer(f, f)
-        f += scipy.linalg.cho_solve(factor, (trust * misfit).sum(axis=1), check_finite=False)
+        misfit = differences - (f[:, None] - f)
+        f += linalg.cho_solve(factor, (trust * misfit).sum(axis=1), check_finite=False)
     return f - f[0]
 
 

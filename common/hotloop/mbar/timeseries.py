@@ -69,4 +69,5 @@ def _bounded(differences: Floats) -> Floats:
     finite = differences[np.isfinite(differences)]
     if not len(finite):
         return np.zeros(len(differences))
-    return np.nan_to_num(differences, nan=np.median(finite), posinf=finite.max() + 1)
+    known = np.where(np.isnan(differences), np.median(finite), differences)
+    return np.minimum(known, finite.max() + 1)

@@ -58,8 +58,8 @@ def _rows(outcome: Outcome) -> list[Row]:
         row, spread = partial(Row, each.leg, each.segment), each.spread
         if len(spread.repeats) > 1:
             for name, total in each.repeats().items():
-                analysis = each.analyses.get(name)
-                rows.append(row(name, total, estimators=analysis and analysis.totals()))
+                totals = each.analyses[name].totals() if name in each.analyses else None
+                rows.append(row(name, total, estimators=totals))
         rows += [row(f"of {name}", total) for name, total in each.subtotals().items()]
         what = "mean" if len(spread.repeats) > 1 else "sum" if each.subtotals() else ""
         rows.append(row(what, spread.mean, spread.deviation, each.estimators()))

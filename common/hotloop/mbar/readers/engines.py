@@ -91,7 +91,9 @@ def _recognized(name: str, path: Path) -> Window | None:
         return Window(name, path, "GROMACS", number_after('subtitle "T = '), has_energies)
     has_energies = bool(re.search(r"^FEP MBAR options:\s+ifmbar\s*=\s*1", head, re.MULTILINE))
     if has_energies or re.search(r"^Free energy options:\s+icfe\s*=\s*1", head, re.MULTILINE):
-        return Window(name, path, "AMBER", number_after(r"regulation:.*?temp0\s*=\s*"), has_energies)
+        return Window(
+            name, path, "AMBER", number_after(r"regulation:.*?temp0\s*=\s*"), has_energies
+        )
     if re.match(r"#T = .*Lambda State", head):
         return Window(name, path, "GOMC", number_after("#T = "))
     if re.search(r"^(FepEnergy:|FepE_back:|#NEW FEP WINDOW)", head, re.MULTILINE):

@@ -41,7 +41,8 @@ def assemble(outputs: Sequence[Output], temperature: float | None) -> Simulation
     with_gradients = [output for output in outputs if output.dhdl is not None]
     states = _states(with_energies or with_gradients)
     require_size(len(states), sum(len(output.time) for output in with_energies))
-    u, origins = np.empty((len(states), 0)), Origins.in_order(np.zeros(len(states), np.intp))
+    u: Floats = np.empty((len(states), 0))
+    origins = Origins.in_order(np.zeros(len(states), np.intp))
     gradients, complete = None, False
     if with_energies:
         u, origins = _spliced(with_energies, [_in(states, each) for each in with_energies], states)
@@ -51,7 +52,7 @@ def assemble(outputs: Sequence[Output], temperature: float | None) -> Simulation
     if with_gradients:
         slopes = [each.dhdl for each in with_gradients if each.dhdl is not None]
         gradients = Gradients(*_spliced(with_gradients, slopes, states))
-        gradients = gradients.without(~np.isfinite(gradients.values).all(axis=0), NO_GRADIENT)
+        gradients = gradients.without(~np.isfinite(gradients.values.sum(axis=0)), NO_GRADIENT)
 
     names = ["lambda " + " ".join(f"{value:g}" for value in row) for row in states]
     simulation = Simulation(
@@ -73,7 +74,7 @@ def _in(states: Floats, output: Output) -> Floats:
     """Its energies, with a row for each of these states."""
     if np.array_equal(output.states, states):
         return output.u
-    u, rows = np.full((len(states), len(output.time)), np.nan), _nearest(output.states, states)
+    u, rows = np.full((len(states), len(output.time)), np.nan), nearest(output.states, states)
     u[rows[rows >= 0]] = output.u[rows >= 0]
     return u
 
@@ -94,7 +95,9 @@ def _spliced(
 def _states(outputs: Sequence[Output]) -> Floats:
     """Those that every file has energies for, or else those that were sampled, along the path."""
     first = outputs[0]
-    alike = (o.components == first.components and np.array_equal(o.states, first.states) for o in outputs)
+    alike = (
+        o.components == first.components and np.array_equal(o.states, first.states) for o in outputs
+    )
     if len(first.states) and all(alike):
         return first.states
     found: dict[tuple[float, ...], Output] = {}
@@ -115,7 +118,7 @@ def _same_path(one: Output, other: Output) -> bool:
     return repeated or np.array_equal(one.states, other.states)
 
 
-def _nearest(lambdas: Floats, states: Floats) -> Integers:
+def nearest(lambdas: Floats, states: Floats) -> Integers:
     """Each row's state, or -1. Of two columns for one state, the first gets the samples."""
     distances = [abs(states - row).max(axis=1) for row in lambdas]
     return np.array([d.argmin() if d.min() <= SAME_LAMBDA else -1 for d in distances], np.intp)
@@ -124,7 +127,7 @@ def _nearest(lambdas: Floats, states: Floats) -> Integers:
 def drawn_by(output: Output, states: Floats) -> Integers:
     changes = np.flatnonzero(np.diff(output.lambdas, axis=0, prepend=np.nan).any(axis=1))
     distinct, which = np.unique(output.lambdas[changes], axis=0, return_inverse=True)
-    if (matches := _nearest(distinct, states)).min() < 0:
+    if (matches := nearest(distinct, states)).min() < 0:
         raise InputError(
             f"{output.name or 'it'} has samples from lambda {distinct[matches.argmin()].tolist()}, "
             "but no such column"

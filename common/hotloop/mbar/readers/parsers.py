@@ -101,6 +101,8 @@ def _parser(engine: str, name: str) -> Iterator[Any]:
     try:
         yield {"amber": amber, "gomc": gomc, "namd": namd}[engine]
     except Exception as error:  # whatever a damaged file makes a parser do
-        raise InputError(f"alchemlyb cannot read {name}: {error or type(error).__name__}") from error
+        raise InputError(
+            f"alchemlyb cannot read {name}: {error or type(error).__name__}"
+        ) from error
     finally:
         logger.enable("alchemlyb")

@@ -22,7 +22,8 @@ class Series(NamedTuple):
     def time(self) -> Floats:
         """WHAM ignores the first column, so people put anything there. Then rows are counted."""
         rises = np.diff(self.rows[:, 0]) > 0
-        return self.rows[:, 0] if rises.sum() >= 0.9 * len(rises) else np.arange(len(self.rows))
+        is_time = rises.sum() >= 0.9 * len(rises)
+        return self.rows[:, 0] if is_time else np.arange(len(self.rows), dtype=float)
 
 
 def read_series(path: Path) -> Series:

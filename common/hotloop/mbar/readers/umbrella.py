@@ -226,7 +226,7 @@ def _require_no_wrapping(energies: Energies, x: Floats, periods: tuple[float, ..
         if turns and energies.u_kn[state, own].max() > 25:
             raise InputError(
                 f"the samples of {energies.describe([state])} jump by {jump:.4g}, as an angle "
-                f"does. Add umbrella.period={turns[0]:.10g}, or a list with one for each coordinate."
+                f"does. Add umbrella.period={turns[0]:.10g}, or one for each coordinate."
             )
 
 

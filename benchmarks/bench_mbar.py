@@ -17,6 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
+import hotloop.mbar
 from harness import (
     in_new_process,
     median_times,
@@ -33,7 +34,8 @@ from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem
 from hotloop.mbar.solvers import SOLVERS, Solver, unevaluated
 from hotloop.measure import race
-from mbar_peers import PROTOCOLS, SETS, Peer, fastmbar, pymbar_with, real_set, stored_set
+from mbar_peers import PROTOCOLS, SETS, Peer, as_u_nk, fastmbar, pymbar_with, real_set, stored_set
+from mbar_trials import judge, trial
 
 REPLICATES, PYMBAR_REPLICATES = 200, 10
 RIGHT_WITHIN = 1e-4  # kT; a peer that misses by more has not solved the problem
@@ -216,6 +218,66 @@ def against_fastmbar(rounds: int) -> None:
     show("Warm solve of oscillators", rows, ["K x N", "ours ms", "FastMBAR ms", "x FastMBAR"])
 
 
+def stand_ins(rounds: int) -> None:
+    """Each class against its original, from the constructor to the errors, at pymbar's best."""
+    rows = []
+    for name in SETS:
+        data, table = real_set(name), as_u_nk(*real_set(name))
+        _, pymbar = best_pymbar(name)
+        theirs = importlib.import_module("alchemlyb.estimators").MBAR
+        fits = {"robust": theirs(), "hybr": theirs(method=({"method": "hybr"},))}
+        rivals = {
+            "MBAR": lambda data=data: hotloop.mbar.MBAR(*data).compute_free_energy_differences(),
+            "pymbar": partial(pymbar, *data),
+            "Estimator": partial(hotloop.mbar.Estimator().fit, table),
+        }
+        if data[1].all():  # alchemlyb's start from BAR needs every state sampled
+            rivals |= {label: partial(each.fit, table) for label, each in fits.items()}
+        else:
+            fits = {"zeros": theirs(initial_f_k=None)}
+            rivals["zeros"] = partial(fits["zeros"].fit, table)
+        s = median_times(rivals, rounds)
+        ratios = s["pymbar"] / s["MBAR"], min(s[label] for label in fits) / s["Estimator"]
+        rows.append([name, 1e3 * s["MBAR"], ratios[0], 1e3 * s["Estimator"], ratios[1]])
+    headers = ["set", "MBAR ms", "x pymbar", "Estimator ms", "x alchemlyb"]
+    show("Warm solve with errors, through the stand-ins", rows, headers)
+
+
+def gradients(rounds: int) -> None:
+    """Of the last state's free energy, by every energy."""
+    rows = []
+    with jax.enable_x64(True):
+        for name in SETS:
+            u_kn, N_k = jax.device_put(real_set(name))
+
+            def last(u_kn: jax.Array, N_k: jax.Array) -> jax.Array:
+                return hotloop.mbar.free_energies(u_kn, N_k)[-1]
+
+            calls = {"value": jax.jit(last), "both": jax.jit(jax.value_and_grad(last))}
+            s = median_times({k: partial(call, u_kn, N_k) for k, call in calls.items()}, rounds)
+            size = calls["both"].lower(u_kn, N_k).compile().memory_analysis()
+            matrices = size and size.temp_size_in_bytes / u_kn.nbytes
+            rows.append([name, 1e3 * s["value"], s["both"] / s["value"], matrices])
+    headers = ["set", "free_energies ms", "x that, with the gradient", "temporaries, in matrices"]
+    show("Inside JAX", rows, headers)
+
+
+def trials(count: int = 1000) -> None:
+    rows = []
+    for kind, problems, faults in (
+        ("relaxing and correlated", count, {}),
+        ("correlated", count // 4, {"relaxes": False}),
+        ("neither", count // 4, {"relaxes": False, "correlated": False}),
+    ):
+        simulations = (trial(seed, **faults) for seed in range(2000, 2000 + problems))
+        verdicts = np.array([[judge(each), judge(each.decorrelated())] for each in simulations])
+        for decorrelated, (far, warned) in enumerate(verdicts.transpose(1, 2, 0)):
+            counts = far.sum(), warned.sum(), (far & ~warned).sum()
+            rows.append([kind, bool(decorrelated), problems, *map(int, counts)])
+    headers = ["runs", "decorrelate", "problems", "over 4 errors off", "warned", "off, and silent"]
+    show("Quiet wrong numbers", rows, headers)
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     parts: dict[str, Callable[[argparse.Namespace], None]] = {
@@ -224,6 +286,9 @@ def main() -> None:
         "command": lambda args: command(args.rounds),
         "loop": lambda args: method_and_loop(args.rounds),
         "warm": lambda args: warm_and_bootstrap(args.rounds),
+        "stand-ins": lambda args: stand_ins(args.rounds),
+        "gradients": lambda args: gradients(args.rounds),
+        "trials": lambda args: trials(),
         "fastmbar": lambda args: against_fastmbar(args.rounds),
     }
     run_parts(__doc__, parts, 7)

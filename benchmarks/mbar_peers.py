@@ -49,6 +49,19 @@ def stored_set(name: str) -> Path:
     return path
 
 
+def as_u_nk(u_kn: Any, N_k: Any) -> Any:
+    """As alchemlyb's parsers lay it out, with evenly spaced lambdas."""
+    import pandas as pd
+
+    lambdas = np.linspace(0, 1, len(N_k))
+    levels = (
+        np.concatenate([np.arange(count, dtype=float) for count in N_k]),
+        np.repeat(lambdas, N_k),
+    )
+    index = pd.MultiIndex.from_arrays(levels, names=["time", "fep-lambda"])
+    return pd.DataFrame(u_kn.T, index, lambdas)
+
+
 def pymbar_with(protocol: str, *, jax: bool) -> Peer:
     module, (start, method) = _pymbar(jax), PROTOCOLS[protocol]
 

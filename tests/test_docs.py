@@ -51,6 +51,10 @@ def test_both_tools_catch_the_examples_uneven_batches(run_page):
 
 def test_the_mbar_example_finds_the_known_answers(run_page):
     names = run_page("mbar.md")
+    if "estimate" not in names:  # the release had it on that page
+        names = run_page("mbar_library.md")
+        assert_close(names["results"]["Delta_f"][0], names["estimate"].f)
+        assert_close(np.asarray(names["chunk"].state), np.exp(0.5), 0.03)
     assert_close(names["mean"], np.arange(3), 0.06)
     assert_close(names["f_narrow"], np.log(2) / 2, 0.06)
     assert_close(names["spread"], names["estimate"].df, 0.01)

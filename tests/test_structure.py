@@ -111,7 +111,8 @@ def test_every_module_serves_a_recipe_a_script_or_a_public_name():
 
 
 def exported(part):
-    return importlib.import_module(f"hotloop.{part}").__all__
+    needing_an_extra = ["Estimator"] if part == "mbar" else []  # so not in `import *`
+    return importlib.import_module(f"hotloop.{part}").__all__ + needing_an_extra
 
 
 @pytest.mark.parametrize("part", PUBLIC)

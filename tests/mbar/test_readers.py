@@ -173,7 +173,8 @@ def short_leg(tmp_path):
 
 
 def test_two_legs_are_not_pooled(short_leg):
-    shutil.copytree(short_leg, short_leg.with_name("other leg"))
+    for file in shutil.copytree(short_leg, short_leg.with_name("other leg")).glob("*/*.xvg"):
+        file.write_text(file.read_text().replace(" 0.7", " 0.8").replace("8500", "7500"))
     with pytest.raises(InputError, match="same state at the same times"):
         read(short_leg.parent)
     shutil.copy(BENZENE / "VDW/0000/dhdl.xvg.bz2", short_leg)
@@ -196,10 +197,11 @@ def test_text_in_a_gromacs_header_is_never_run(short_leg, old, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_without_alchemlyb_the_cure_is_named(short_leg, monkeypatch):
+def test_without_alchemlyb_gromacs_is_read_and_the_cure_for_others_named(short_leg, monkeypatch):
     monkeypatch.setitem(sys.modules, "alchemlyb.parsing", None)
+    assert read(short_leg).energies.N_k.tolist() == [20] * 5
     with pytest.raises(InputError, match="pip install alchemlyb"):
-        read(short_leg)
+        read(ALCHEMTEST / "amber/simplesolvated/charge")
 
 
 def profile_of(path, temperature=None, **settings):

@@ -2,12 +2,15 @@
 
 import csv
 from functools import partial
+from pathlib import Path
 
+import alchemtest
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from PIL import Image
 
+from alchemy import KT, TRUTH, write_leg
 from oscillators import autoregressive, wells, write_windows
 from support import ROOT, read_metrics, read_result
 
@@ -104,7 +107,8 @@ def test_poor_overlap_warns_against_the_bootstrap(mbar, npz, capsys):
 def test_samples_from_the_wrong_ensemble_show_against_bar(mbar, npz):
     u_kn, N_k, x = wells([0, 0.3, 0.6], counts=2000)
     u_kn[2] = (x + 0.6) ** 2 / 2
-    (warning,) = read_result(mbar(npz(u_kn, N_k), "convergence=0"))["result"]["warnings"]
+    data = npz(u_kn, N_k, state_n=np.repeat([0, 1, 2], 2000))
+    (warning,) = read_result(mbar(data, "convergence=0"))["result"]["warnings"]
     assert "BAR and MBAR differ" in warning
 
 
@@ -143,8 +147,8 @@ def test_a_profile_across_a_period_is_written_and_drawn(mbar, tmp_path, centres)
     assert [cell == "" for cell in table["f"]] == [cell == "0" for cell in table["samples"]]
     x, samples = numbers(table["x"]), numbers(table["samples"])
     assert np.average(x, weights=samples) == pytest.approx(0.8 * np.mean(centres), abs=0.05)
-    assert np.nanmin(numbers(table["f"])) == 0
-    assert (folder / "profile.png").exists()
+    assert numbers(table["f"])[samples >= 25].min() == 0
+    assert (folder / "profile.png").exists() and (folder / "windows.png").exists()
 
 
 @pytest.mark.parametrize(
@@ -162,3 +166,41 @@ def test_bad_settings_get_one_message_before_any_work(mbar, tmp_path, override, 
     with pytest.raises(SystemExit, match=f"^error: .*{message}"):
         mbar(override, folder=tmp_path / "out")
     assert not (tmp_path / "out/metrics.csv").exists()
+
+
+@pytest.mark.plots
+def test_two_legs_in_one_folder_give_their_difference(mbar, tmp_path, capsys):
+    write_leg(tmp_path / "fep", "complex.{}.xvg", rise=5)
+    write_leg(tmp_path / "fep", "solvent.{}.xvg", seed=1, reach=1)
+    settings = "legs={a/b:complex,solvent:solvent}", "skip=20", "convergence=0", "units=kJ/mol"
+    folder = mbar(f"input={tmp_path / 'fep'}", *settings)
+    total, table = read_result(folder)["result"]["total"], read_table(folder / "legs.csv")
+    assert total["value"] == pytest.approx(3, abs=3 * total["error"])
+    assert numbers(table["f"])[-1] == pytest.approx(KT * total["value"])
+    assert (table["leg"], table["mbar_f"][1:]) == (["a/b", "solvent", "total"], ["", ""])
+    assert f"a/b - solvent: {total['value']:.4f}" in capsys.readouterr().out
+    assert read_table(folder / "legs/solvent/dropped.csv")["frames"] == ["20"] * 10
+    plots = {str(path.relative_to(folder)) for path in folder.rglob("*.png")}
+    assert {"legs.png", "legs/a_b/overlap.png", "legs/solvent/dhdl.png"} <= plots
+
+
+@pytest.mark.plots
+def test_slopes_alone_give_ti(mbar, tmp_path):
+    folder = mbar(f"input={write_leg(tmp_path / 'ti', reach=0)}", "convergence=2")
+    result, table = read_result(folder)["result"], read_table(folder / "free_energies.csv")
+    assert (result["estimator"], result["N_k"]) == ("TI", [200] * 5)
+    assert result["f"][-1] == pytest.approx(TRUTH, abs=3 * result["df"][-1])
+    assert numbers(table["ti_step"])[1:].sum() == pytest.approx(result["f"][-1])
+    assert (folder / "convergence.png").exists()
+
+
+@pytest.mark.slow
+def test_tyk2_from_its_raw_files(mbar):
+    path = Path(alchemtest.__file__).parent / "amber/tyk2_ejm_47~ejm_31"
+    result = read_result(mbar(f"input={path}", "legs=[complex,solvated]"))["result"]
+    assert result["total"]["value"] == pytest.approx(0.480, abs=1e-3)
+    # By alchemlyb's BAR, TI and TI_GQ.
+    expected = {"MBAR": 0.4805, "BAR": 0.4598, "TI": 0.4815, "TI, Gaussian": 0.4848}
+    assert {k: x["value"] for k, x in result["estimators"].items()} == pytest.approx(
+        expected, abs=1e-4
+    )

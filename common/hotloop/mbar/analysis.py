@@ -209,9 +209,9 @@ def _without_labels(found: Analysis) -> Analysis:
     """MBAR's own numbers hold whichever state drew a sample. No others do."""
     origins = found.simulation.origins
     if origins.dropped:
-        raise MBARError(f"{labels.MISLABELLED} No frame can be dropped until then.")
+        raise MBARError(f"{labels.MISLABELLED} Without it no frame can be dropped.")
     assert found.bar
-    note = f"{labels.MISLABELLED} Until then there is no BAR, bootstrap or check of convergence."
+    note = f"{labels.MISLABELLED} Without it there is no BAR, bootstrap or check of convergence."
     return replace(
         found,
         curves={"MBAR": found.curve},

@@ -56,7 +56,17 @@ def _own_start(x: Floats, found: Equilibration) -> int:
 
 
 def _common_relaxation(series: list[Floats]) -> tuple[float, bool]:
-    """The part of every run to drop, and whether a bias is left even so.
+    """The part of every run to drop, at most half, and whether a bias is left even so."""
+    part, unsettled = _relaxation(series)
+    if not part:
+        return part, unsettled
+    # A slow relaxation can hide behind a fast one.
+    more, still = _relaxation([x[int(part / 2 * len(x)) :] for x in series])
+    return min(max(part, part / 2 + more * (1 - part / 2)), 0.5), unsettled or still
+
+
+def _relaxation(series: list[Floats]) -> tuple[float, bool]:
+    """As far as one exponential tells.
 
     A drift that the noise hides in each run shows in all together: in their sum if they relax the
     same way, and in the sum of their squares if not. Exponentials are fitted to both.

@@ -178,9 +178,10 @@ def _checked(u_kn: ArrayLike, N_k: Any) -> tuple[jax.Array, jax.Array]:
 
 
 def _in_float64(name: str, values: ArrayLike) -> jax.Array:
-    if (array := jnp.asarray(values)).dtype != np.float64:
+    array = jnp.asarray(values)
+    if (dtype := jax.dtypes.canonicalize_dtype(array.dtype)) != np.float64:
         raise InputError(
-            f"{name} must be float64, not {array.dtype}, whose rounding would hide the weak links "
+            f"{name} must be float64, not {dtype}, whose rounding would hide the weak links "
             'between states. Call jax.config.update("jax_enable_x64", True) before you make it.'
         )
     return array

@@ -103,7 +103,7 @@ def slopes(components: Mapping[str, Array], unit: str) -> "Figure":
 
 
 def legs(panels: Sequence[tuple[str, Sequence[str], Array]], title: str, unit: str) -> "Figure":
-    """Each panel has a name, its repeats' names, and their values and errors, then the mean's."""
+    """Each panel has a name, its points' names, and their values and errors, then its own."""
     from matplotlib.figure import Figure
 
     heights = [0.5 + 0.25 * len(repeats) for _, repeats, _ in panels]
@@ -118,7 +118,7 @@ def legs(panels: Sequence[tuple[str, Sequence[str], Array]], title: str, unit: s
         axes.errorbar(values, range(len(values)), xerr=errors, fmt="o", capsize=2)
         axes.set_yticks(range(len(values)), repeats, parse_math=False)
         axes.set_ylim(len(values) - 0.5, -0.5)
-        axes.set_title(f"{name} {mean:.3f} ± {error:.3f}".strip(), size=10, parse_math=False)
+        axes.set_title(f"{name or 'mean'}: {mean:.3f} ± {error:.3f}", size=10, parse_math=False)
         axes.ticklabel_format(axis="x", useOffset=False)
     grid[-1].set_xlabel(f"from the first state to the last ({unit}), ± 1 standard error")
     return figure

@@ -11,7 +11,7 @@ SIGNIFICANT = 6  # standard errors
 DOUBTFUL, UNRELATED = 0.8, 0.5
 MISLABELLED = (
     "the samples do not look drawn from the states that N_k gives them. Are the columns grouped "
-    "by replica or by time, rather than by state? Then give each sample's state as state_n."
+    "by replica or by time, rather than by state? If so, give each sample's state as state_n."
 )
 
 

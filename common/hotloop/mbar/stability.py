@@ -10,7 +10,7 @@ from hotloop.mbar.origins import Mask
 from hotloop.mbar.overlap import MBARError
 from hotloop.mbar.timeseries import inefficiency
 
-DRIFTS_FROM, DIFFERS_FROM, NOT_ALIKE_FROM = 3.2, 4.0, 8.0  # standard errors
+DRIFTS_FROM, DIFFERS_FROM, NOT_ALIKE_FROM = 3.0, 4.0, 8.0  # standard errors
 CORRELATED_FROM = 1.5  # times the variance of independent samples; thinning leaves up to 1.3
 EARLY_PARTS = 0.1, 0.25, 0.5
 SMALLEST_PART = 2  # samples of a state
@@ -26,8 +26,8 @@ def check(curve: Curve, *, decorrelated: bool, warned_of_correlation: bool) -> l
     if not np.isfinite(curve.influence).all() or np.ptp(curve.influence) < 1e-14:
         return []
     factor, cautions = _variance_factor(curve), []
-    by_chance = 8 / np.sqrt(len(curve.influence))
-    if factor > CORRELATED_FROM + by_chance and not warned_of_correlation:
+    by_chance = 1 + 12 / np.sqrt(len(curve.influence))
+    if factor > max(CORRELATED_FROM, by_chance) and not warned_of_correlation:
         cure = "a motion is slower than it found" if decorrelated else "use decorrelate=true"
         cautions.append(
             f"the samples {'still ' if decorrelated else ''}look correlated, and the error from "

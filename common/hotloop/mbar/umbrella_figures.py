@@ -20,6 +20,7 @@ def profile_line(edges: Sequence[Array], f: Array, df: Array, marks: Marks, unit
     centres = (x[1:] + x[:-1]) / 2
     axes.plot(centres, f, ".-")
     axes.fill_between(centres, f - df, f + df, alpha=0.3)
+    axes.vlines(centres, f - df, f + df, alpha=0.3)  # for a bin that stands alone
     for number, gap in enumerate(np.flatnonzero(np.isnan(f))):
         axes.axvspan(*x[gap : gap + 2], color="0.9", label=None if number else "no samples")
     if marks:
@@ -45,8 +46,9 @@ def profile_map(edges: Sequence[Array], f: Array, df: Array, marks: Marks, unit:
     maps = (f, ZERO, "viridis"), (df, "standard error", "magma_r")
     for axes, (values, name, colours) in zip(panels, maps, strict=True):
         shades = colormaps[colours].with_extremes(bad="0.85")
-        mesh = axes.pcolormesh(*edges, values.T, cmap=shades)
-        figure.colorbar(mesh, label=f"{name} ({unit})")
+        mesh = axes.pcolormesh(*edges, values.T, cmap=shades, vmin=0)
+        extend = "min" if np.nanmin(values) < 0 else "neither"
+        figure.colorbar(mesh, label=f"{name} ({unit})", extend=extend)
         axes.set(xlabel="x", ylabel="y")
     if marks:
         places, label = marks

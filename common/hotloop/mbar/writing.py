@@ -44,10 +44,10 @@ def write_outcome(outcome: Outcome, run: Recorder) -> None:
     rows = _rows(outcome)
     report.write_csv(run.folder / "legs.csv", _numbers(rows, scale), unit)
     run.show(_summary(outcome, rows, scale))
-    panels = [
-        (each.name, [*each.repeats()], scale * np.array([*each.spread.repeats, each.spread.mean]))
-        for each in outcome.segments
-    ]
+    panels = []
+    for each in outcome.segments:
+        shown = each.repeats() if len(each.spread.repeats) > 1 else each.estimators()
+        panels.append((each.name, [*shown], scale * np.array([*shown.values(), each.spread.mean])))
     title = f"{_formula(outcome)} = {report.with_error(outcome.total, scale)} {unit}"
     run.finish(outcome.result(), legs=partial(figures.legs, panels, title, unit), **drawings)
 

@@ -46,6 +46,10 @@ def ours(u_kn: Any, N_k: Any) -> Any:
     return estimate.f, estimate.df
 
 
+def as_pymbar(u_kn: Any, N_k: Any) -> Any:
+    return hotloop.mbar.MBAR(u_kn, N_k).compute_free_energy_differences()
+
+
 def our_bootstrap(u_kn: Any, N_k: Any) -> Any:
     return solve(u_kn, N_k).bootstrap(REPLICATES)
 
@@ -226,8 +230,8 @@ def stand_ins(rounds: int) -> None:
         _, pymbar = best_pymbar(name)
         theirs = importlib.import_module("alchemlyb.estimators").MBAR
         fits = {"robust": theirs(), "hybr": theirs(method=({"method": "hybr"},))}
-        rivals = {
-            "MBAR": lambda data=data: hotloop.mbar.MBAR(*data).compute_free_energy_differences(),
+        rivals: dict[str, Callable[[], Any]] = {
+            "MBAR": partial(as_pymbar, *data),
             "pymbar": partial(pymbar, *data),
             "Estimator": partial(hotloop.mbar.Estimator().fit, table),
         }

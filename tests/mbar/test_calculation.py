@@ -212,7 +212,9 @@ def test_every_estimator_agrees_with_alchemlybs(calculate, estimators, name, par
     options = {"filter": False} if parser is gmx else {}  # or it drops good frames
     tables = [parser.extract(file, temperature, **options) for file in files]
     ours = calculate(ALCHEMTEST / name).only
-    theirs = {"TI": estimators.TI().fit(pd.concat([each["dHdl"] for each in tables]).dropna())}
+    dhdl = pd.concat([each["dHdl"] for each in tables]).dropna()
+    copies = dhdl.reset_index().duplicated().to_numpy()  # runs from one structure, at time 0
+    theirs = {"TI": estimators.TI().fit(dhdl[~copies])}
     if tables[0]["u_nk"] is not None:
         u_nk = pd.concat([each["u_nk"] for each in tables])
         theirs |= {"MBAR": estimators.MBAR().fit(u_nk), "BAR": estimators.BAR().fit(u_nk)}

@@ -22,6 +22,8 @@ from hotloop.mbar.quadrature import Slopes
 from hotloop.mbar.repeats import Spread
 from hotloop.mbar.simulation import Simulation
 
+MOST_STATES_PAIRED = 1000
+
 
 @dataclass
 class Analysis:
@@ -197,7 +199,8 @@ def _reweigh(found: Analysis, estimate: Estimate, entropy: bool) -> None:
         warnings.simplefilter("always", OverlapWarning)
         for values in () if simulation.observables is None else simulation.observables:
             found.expectations.append(estimate.expectation(values))
-            found.expectation_differences.append(estimate.expectation_differences(values))
+            if len(estimate.f) <= MOST_STATES_PAIRED:
+                found.expectation_differences.append(estimate.expectation_differences(values))
         if simulation.perturbed is not None:
             found.perturbed = estimate.perturbed(simulation.perturbed)
         if entropy:

@@ -24,10 +24,10 @@ def unsampled(simulation: Simulation) -> list[str]:
         empty &= [not (lambdas[~empty] == row).all(axis=1).any() for row in lambdas]
     cautions = []
     if empty.any():
-        cure = "it is reached by reweighting alone" if simulation.complete else "it is left out"
+        cure = "which only reweighting reaches" if simulation.complete else "which the path skips"
         end = " The answer runs from the first state to the last." if empty[[0, -1]].any() else ""
         cautions.append(
-            f"no samples were read for {energies.describe(np.flatnonzero(empty))}, so {cure}."
+            f"no samples were read for {energies.describe(np.flatnonzero(empty))}, {cure}."
             f"{end if simulation.complete else ''}"
         )
     if not simulation.complete and lambdas is not None:

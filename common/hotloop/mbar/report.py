@@ -10,14 +10,12 @@ import numpy as np
 from tabulate import tabulate
 
 from hotloop.files import save_csv
-from hotloop.mbar.analysis import Analysis
+from hotloop.mbar.analysis import MOST_STATES_PAIRED, Analysis
 from hotloop.mbar.curves import Total
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.origins import Origins
 from hotloop.mbar.repeats import Spread
 from hotloop.mbar.units import Unit, kt_in
-
-MOST_STATES_PAIRED = 1000
 
 
 def summary(analysis: Analysis, unit: Unit) -> str:

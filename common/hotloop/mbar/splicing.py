@@ -42,6 +42,9 @@ def splice(
         copied[piece[:copies]] = True
         if copies == len(piece):
             continue
+        if any(_is_false_start(piece, run.frames, origins) for run in rivals):
+            overwritten[piece[copies:]] = True
+            continue
         earlier = [run for run in rivals if _continues(piece, run.latest, shared[run], origins)]
         if earlier:
             run = max(earlier, key=lambda run: (shared[run], _likeness(piece, run.latest, origins)))
@@ -93,6 +96,13 @@ def _shared(
         ours, theirs = row[piece], row[twins]
         same &= (ours == theirs) | np.isnan(ours) | np.isnan(theirs)
     return int(np.argmin(np.r_[same, False]))
+
+
+def _is_false_start(piece: Integers, frames: Integers, origins: Origins) -> bool:
+    """A few frames, and just below them in their file the run that began again."""
+    firsts = [piece[0], frames[0]]
+    begin_alike = not (np.ptp(origins.time[firsts]) or np.ptp(origins.file[firsts]))
+    return begin_alike and piece[-1] + 1 == frames[0] and len(piece) < len(frames) / 10
 
 
 def _continues(piece: Integers, earlier: Integers, shared: int, origins: Origins) -> bool:

@@ -1,5 +1,7 @@
 """An outcome into a run's folder: one simulation's files, or the legs' and a folder for each."""
 
+import itertools
+import os
 import re
 import textwrap
 from collections.abc import Iterable
@@ -15,8 +17,6 @@ from hotloop.mbar.outcome import Outcome
 from hotloop.mbar.units import kt_in
 from hotloop.painter import Drawing
 from hotloop.run import Recorder
-
-PARTS = "legs"
 
 
 class Row(NamedTuple):
@@ -37,7 +37,7 @@ def write_outcome(outcome: Outcome, run: Recorder) -> None:
         return
 
     analyses, scale = outcome.analyses(), kt_in(unit, outcome.temperature)
-    for place, analysis in zip(_folders(analyses), analyses.values(), strict=True):
+    for place, analysis in zip(_folders(analyses, run.folder), analyses.values(), strict=True):
         (run.folder / place).mkdir(parents=True, exist_ok=True)
         report.write_tables(analysis, unit, run.folder / place)
         drawings |= {str(place / k): x for k, x in plots.drawings(analysis, unit).items()}
@@ -111,12 +111,14 @@ def _formula(outcome: Outcome) -> str:
     return (" - ".join(legs) or "total") + correction
 
 
-def _folders(names: Iterable[str]) -> list[Path]:
-    """A name may be any text, even a path."""
+def _folders(names: Iterable[str], folder: Path) -> list[Path]:
+    """Within a folder that is new. A name may be any text, even a path."""
+    tops = itertools.chain(["legs"], (f"legs-{n}" for n in itertools.count(2)))
+    top = next(top for top in tops if not os.path.lexists(folder / top))
     taken: list[str] = []
     for name in names:
         plain = re.sub(r"\W+", "_", name).strip("_")[-100:] or "all"
         while plain.lower() in map(str.lower, taken):
             plain += "_"
         taken.append(plain)
-    return [Path(PARTS, name) for name in taken]
+    return [Path(top, name) for name in taken]

@@ -21,7 +21,7 @@ OUTPUTS = (
     *("curves.png", "ranking.csv", "ranking.png"),
     *("model.safetensors", f"{BEST}/model.safetensors", "confusion.png"),
     *("flow.npz", "corner.png"),
-    *("free_energies.csv", "differences.csv", "profile.csv", "dropped.csv", "legs.csv", "legs"),
+    *("free_energies.csv", "differences.csv", "profile.csv", "dropped.csv", "legs.csv"),
     *("free_energy.png", "overlap.png", "convergence.png", "profile.png"),
 )
 _ELSEWHERE = "choose another folder (hydra.run.dir)"

@@ -152,7 +152,7 @@ def median_times(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[s
 
 def repeat(function: Callable[[], Any], times: int) -> None:
     for _ in range(times):
-        function()
+        jax.block_until_ready(function())
 
 
 def in_new_process(function: Callable[..., Any], *args: Any) -> Any:

@@ -68,6 +68,7 @@ def test_legs_may_be_patterns_paths_or_added_as_segments(calculate, tree):
 
 
 NAMES = ["a/prod.xvg", "a/pre_prod.xvg.gz", "b/prod.xvg.gz", "prod2/x.1.xvg", "x.10.xvg"]
+NAMES += ["c/md.xvg", "c/md.part0002.xvg.gz"]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,9 @@ NAMES = ["a/prod.xvg", "a/pre_prod.xvg.gz", "b/prod.xvg.gz", "prod2/x.1.xvg", "x
         ("prod*", [0, 2, 3]),
         ("./a/", [0, 1]),
         ("**/x.?.xvg", [3]),
-        ("[!a]/*.xvg", [2]),
+        ("[!ac]/*.xvg", [2]),
+        ("md.xvg", [5, 6]),
+        ("md.part0002.xvg", [6]),
         ("[a-b]/prod.xvg", [0, 2]),
         ("1", [3]),
         ("(x|[", []),
@@ -93,6 +96,7 @@ def test_a_pattern_picks_whole_parts_or_else_words(pattern, picked):
     [
         ({"files": "npt"}, "files=npt picks no file.*such as complex/rep_9/lambda0/MD/prod.xvg"),
         ({"legs": ["complex", "vacuum"]}, "legs=vacuum picks no file"),
+        ({"legs": "complex,solvent"}, "A list needs brackets"),
         ({"legs": ["a", "b", "c"]}, "one or two"),
         ({"legs": ["complex", "rep_9"]}, "would count twice"),
         ({"legs": ["complex"], "leave_out": {"other": [1]}}, "other, which is not among"),
@@ -105,6 +109,42 @@ def test_a_pattern_picks_whole_parts_or_else_words(pattern, picked):
 def test_a_choice_that_does_not_fit_is_named(calculate, tree, settings, message):
     with pytest.raises(InputError, match=message):
         calculate(tree, **settings)
+
+
+def test_a_segment_may_be_in_one_leg_and_one_left_out_is_a_warning(calculate, tmp_path):
+    for seed, name in enumerate(["ligand_coul", "protein_ligand_coul", "protein_ligand_bonded"]):
+        write_leg(tmp_path, name + ".{}.xvg", seed, whole=True)
+    legs = ["protein_ligand", "ligand"]
+    found = calculate(tmp_path, legs=legs, segments=["bonded", "coul"], entropy=True)
+    assert found.warnings == []
+    expected = {"total": TRUTH, "enthalpy": 2, "entropy": 2 - TRUTH}
+    for key, truth in expected.items():
+        assert found.result()[key]["value"] == pytest.approx(
+            truth, abs=3 * found.result()[key]["error"]
+        )
+    (warning,) = calculate(tmp_path, legs=legs, segments="coul").warnings
+    assert "no segment picks 5 files" in warning and "bonded" in warning
+
+
+def test_legs_over_different_stretches_of_lambda_are_a_warning(calculate, tree):
+    settings = {"legs": ["complex", "solvent"], "files": "rep_9/*/MD"}
+    (warning,) = calculate(tree, leave_out={"complex": 0}, **settings).warnings
+    assert "complex runs from lambda 0.25 to lambda 1, but solvent from lambda 0 to" in warning
+    assert calculate(tree, leave_out={"complex": 2}, **settings).warnings == []
+
+
+def test_tables_by_window_are_joined_and_states_out_of_order_warn(calculate, tmp_path):
+    tables = [gmx.extract_u_nk(str(file), T=300) for file in sorted(write_leg(tmp_path).iterdir())]
+    for k, table in enumerate(tables):
+        table.to_csv(tmp_path / f"window{k}.csv")
+    assert calculate(tmp_path / "window*.csv").total == pytest.approx(calculate(tmp_path).total)
+    pd.concat(tables).iloc[:, [0, 2, 4, 1, 3]].to_csv(tmp_path / "late.csv")
+    (warning,) = calculate(tmp_path / "late.csv").warnings
+    assert "runs from lambda 0 to lambda 0.75" in warning
+
+
+def test_a_temperature_that_could_be_celsius_is_a_warning(calculate):
+    assert "kelvin" in calculate(None, temperature=27).result()["warnings"][0]
 
 
 def test_repeats_that_disagree_warn_and_a_copy_counts_once(calculate, tmp_path):
@@ -122,7 +162,7 @@ def test_skipping_and_leaving_out_equal_never_having_run(calculate, tmp_path):
     x = np.concatenate([samples(k)[50:] for k in (1, 3, 4)])
     np.savez(tmp_path / "a.npz", u_kn=energy(x, LAMBDAS[[1, 3, 4], None]), N_k=[150] * 3)
     np.testing.assert_allclose(found["f"], calculate(tmp_path / "a.npz").result()["f"], atol=1e-6)
-    assert found["states"] == ["lambda 0.25", "lambda 0.75", "lambda 1"]
+    assert found["states"] == ["lambda 0.25, was 1", "lambda 0.75, was 3", "lambda 1, was 4"]
     assert found["frames"]["dropped"] == {"of a state left out": 400, "skipped": 150}
 
 

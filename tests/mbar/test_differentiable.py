@@ -116,6 +116,7 @@ def test_each_member_of_a_vmap_gets_its_own_status():
 
 def test_a_failure_has_no_gradient_either():
     assert np.isnan(jacobian(np.array([5000, 0, 0, 0, 1.0]))[1:]).all()
+    assert np.isnan(jacobian(np.array([np.nan, 0, 0, 0, 1.0]))[1:4, :4]).all()
     far = jacobian(np.array([0, 0, 0, 0, -500.0]))
     assert np.isnan(far[4]).all() and np.isnan(far[-1]).all()
 

@@ -108,6 +108,8 @@ def test_legs_and_stages_are_never_pooled(calculate, tmp_path, names, start, mes
     ("names", "options", "message"),
     [
         (("mine.{}.xvg", "yours.{}.xvg"), {}, "were pooled as repeats"),
+        (("ligA/{}.xvg", "ligB/{}.xvg"), {"start": 1000}, "time jumps between them"),
+        (("md.{}.xvg", "more.{}.xvg"), {"reach": 0}, "only dH/dλ, such as more.0.xvg"),
         (("rep1/{}.xvg", "rep2/{}.xvg"), {"rise": 4}, "trust their spread"),
         (("a.{}.xvg", "b.{}.xvg"), {"rise": 4, "start": 200}, "forward and backward"),
     ],
@@ -116,6 +118,15 @@ def test_doubtful_pooling_is_a_warning(calculate, tmp_path, names, options, mess
     write_leg(tmp_path, names[0])
     write_leg(tmp_path, names[1], seed=1, **options)
     assert any(message in warning for warning in calculate(tmp_path).warnings)
+
+
+def test_equilibration_never_stands_in_for_production(calculate, tmp_path):
+    write_leg(write_leg(tmp_path / "a", "{}/nvt.xvg"), "{}/prod.xvg", seed=1, reach=0)
+    with pytest.raises(InputError, match="different legs or stages"):
+        calculate(tmp_path / "a")
+    (write_leg(tmp_path / "b", "{}/prod.xvg") / "2/prod.xvg").rename(tmp_path / "b/2/nvt.xvg")
+    (warning,) = calculate(tmp_path / "b").warnings
+    assert "0/prod.xvg and 2/nvt.xvg" in warning
 
 
 def test_repeats_are_equilibrated_apart_and_compared(calculate, tmp_path):

@@ -76,6 +76,14 @@ def test_one_well_has_no_barrier_and_a_stray_sample_is_not_its_zero(calculate, t
     assert abs(offset) < 2 * np.nanmedian(profile.df) < -np.nanmin(profile.f)
 
 
+def test_a_mistaken_unit_is_named(calculate, tmp_path):
+    path = write_windows(tmp_path, [0, 0.3, 0.6], 20)
+    assert calculate(path, umbrella=IN_KT).warnings == []
+    assert "times as wide as their springs" in calculate(path, temperature=100).warnings[0]
+    with pytest.raises(InputError, match="over three periods"):
+        calculate(path, umbrella=IN_KT | {"period": 0.1})
+
+
 def test_three_coordinates_are_not_taken_for_two_and_a_temperature(calculate, tmp_path):
     path = write_windows(tmp_path, [(0, 0, 0), (0.3, 0, 1)], 15)
     with pytest.raises(InputError, match="x0 y0 z0 kx ky kz"):

@@ -178,7 +178,7 @@ def test_two_legs_are_not_pooled(short_leg):
     with pytest.raises(InputError, match="same state at the same times"):
         read(short_leg.parent)
     shutil.copy(BENZENE / "VDW/0000/dhdl.xvg.bz2", short_leg)
-    with pytest.raises(InputError, match="energies for different states"):
+    with pytest.raises(InputError, match="have different states"):
         read(short_leg)
 
 

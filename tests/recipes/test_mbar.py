@@ -159,6 +159,7 @@ def test_a_profile_across_a_period_is_written_and_drawn(mbar, tmp_path, centres)
         ("solver=bfgs", "should be 'newton' or 'adaptive'"),
         ("bootstrap=1", "bootstrap=1: needs 0, or 2"),
         ("input=nowhere.npz", "input=nowhere.npz does not exist"),
+        ("leave_out=0.5", "by their number from 0, not by λ"),
         ("umbrella.bins=0", "umbrella.bins"),
     ],
 )

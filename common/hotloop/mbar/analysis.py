@@ -63,6 +63,11 @@ class Analysis:
             found["TI, Gaussian"] = gaussian
         return {name: total for name, total in found.items() if np.isfinite(total.value)}
 
+    def enthalpy_and_entropy(self) -> dict[str, Total]:
+        """From the first state to the last, if they were asked for."""
+        both = {"enthalpy": self.enthalpy, "entropy": self.entropy}
+        return {name: Total(x.value[0, -1], x.error[0, -1]) for name, x in both.items() if x}
+
     def subtotals(self) -> list[tuple[str, int, int, dict[str, Total]]]:
         """For each stretch in which the same components of λ change: name, ends and estimates."""
         return [

@@ -18,6 +18,7 @@ class Barrier(NamedTuple):
     wells: Floats  # those of the well on each side, the lower first
     height: Floats  # above each well
     error: Floats
+    at_edge: list[bool]  # where the profile ends before it rises again
 
 
 def barrier(bins: Bins, periods: Sequence[float]) -> Barrier | None:
@@ -51,7 +52,9 @@ def barrier(bins: Bins, periods: Sequence[float]) -> Barrier | None:
     places = np.transpose(
         [c[i] for c, i in zip(centres, np.unravel_index(best, bins.shape), strict=True)]
     )
-    return Barrier(places[0], places[1:], f[top] - f[wells], bins.errors_from(top)[wells])
+    inner = 3 ** len(bins.shape)
+    at_edge = [len(list(_neighbours(well, bins.shape, wraps))) < inner for well in wells]
+    return Barrier(places[0], places[1:], f[top] - f[wells], bins.errors_from(top)[wells], at_edge)
 
 
 def _neighbours(place: int, shape: Sequence[int], wraps: Sequence[bool]) -> Iterator[int]:

@@ -18,14 +18,22 @@ from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, kt_in
 
 MAX_PARTS = 1000
+COLDEST_USUAL = 100  # K
 
 
 def _listed(value: Any) -> Any:
     return [] if value is None else value if isinstance(value, list | dict) else [value]
 
 
+def _numbered(value: Any) -> Any:
+    listed = _listed(value)
+    groups = [_listed(x) for x in listed.values()] if isinstance(listed, dict) else [listed]
+    if not all(type(state) is int and state >= 0 for group in groups for state in group):
+        raise ValueError("takes states by their number from 0, not by λ, as in [3,7]")
+    return dict(zip(listed, groups, strict=True)) if isinstance(listed, dict) else listed
+
+
 Patterns = Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(_listed)]
-States = list[Annotated[int, Field(ge=0)]]
 
 
 class Inputs(BaseModel):
@@ -38,7 +46,7 @@ class Inputs(BaseModel):
     umbrella: readers.Umbrella
     files: Patterns = []
     skip: NonNegative = 0
-    leave_out: Annotated[States | dict[str, States], BeforeValidator(_listed)] = []
+    leave_out: Annotated[list[int] | dict[str, list[int]], BeforeValidator(_numbered)] = []
     legs: Annotated[list[str] | dict[str, str], BeforeValidator(_listed)] = []
     segments: Patterns = []
     repeats: Patterns = []
@@ -68,6 +76,7 @@ class Calculation:
     correction: float  # kT
     unit: Unit
     entropy: bool
+    warnings: list[str]
 
     @classmethod
     def read(cls, inputs: Inputs, seed: int = 0) -> Self:
@@ -75,17 +84,19 @@ class Calculation:
         if inputs.input is None and not inputs.legs:
             if inputs.files or inputs.segments or inputs.repeats:
                 raise InputError("files, segments and repeats choose within input=PATH: add that")
-            parts = [_part(("", "", ""), readers.oscillators(seed, inputs.temperature), inputs)]
+            simulation, warnings = readers.oscillators(seed, inputs.temperature), list[str]()
+            parts = [_part(("", "", ""), simulation, inputs)]
         else:
+            sources, warnings = _sources(inputs)
+            settings = inputs.temperature, inputs.umbrella
             parts = [
-                _part(
-                    names, readers.read_source(source, inputs.temperature, inputs.umbrella), inputs
-                )
-                for names, source in _sources(inputs).items()
+                _part(k, readers.read_source(x, *settings), inputs) for k, x in sources.items()
             ]
         _require_alike(parts)
-        kt = kt_in(inputs.units, parts[0].simulation.temperature)
-        return cls(parts, inputs.correction / kt, inputs.units, inputs.entropy)
+        if inputs.temperature and inputs.temperature < COLDEST_USUAL:
+            warnings.append(f"temperature={inputs.temperature:g} is taken in kelvin, not Celsius.")
+        correction = inputs.correction / kt_in(inputs.units, parts[0].simulation.temperature)
+        return cls(parts, correction, inputs.units, inputs.entropy, warnings + _unlike_legs(parts))
 
     @property
     def first_energies(self) -> Energies:
@@ -116,13 +127,30 @@ def _part(names: tuple[str, str, str], simulation: Simulation, inputs: Inputs) -
         raise InputError(": ".join(filter(None, [*names, str(error)]))) from error
 
 
-def _sources(inputs: Inputs) -> dict[tuple[str, str, str], Source]:
+def _sources(inputs: Inputs) -> tuple[dict[tuple[str, str, str], Source], list[str]]:
+    """By leg, segment and repeat; and warnings of files that no segment picks."""
+    legs = {
+        leg: whole.narrowed(inputs.files, "files") if inputs.files else whole
+        for leg, whole in _legs(inputs).items()
+    }
     found: dict[tuple[str, str, str], Source] = {}
-    for leg, whole in _legs(inputs).items():
-        chosen = whole.narrowed(inputs.files, "files") if inputs.files else whole
-        for segment, stretch in _split(chosen, inputs.segments, "segments"):
+    warnings = []
+    for leg, whole in legs.items():
+        # One leg may lack a segment that the other has, such as restraints.
+        lacking = [
+            p for p in inputs.segments if not whole.has(p) and any(x.has(p) for x in legs.values())
+        ]
+        patterns = [pattern for pattern in inputs.segments if pattern not in lacking]
+        segments = dict(_split(whole, patterns or inputs.segments, "segments"))
+        for segment, stretch in segments.items():
             for repeat, source in _split(stretch, inputs.repeats, "repeats"):
                 found[leg, segment, repeat] = source
+        rest = whole.without(name for each in segments.values() for name in each.names)
+        if rest.names and (missed := readers.outputs_in(rest)):
+            warnings.append(
+                f"no segment picks {len(missed)} files of {whole.label}, such as {missed[0]}, so "
+                "the total leaves them out."
+            )
     if len(found) > MAX_PARTS:
         raise InputError(f"these are {len(found):,} legs and repeats; the limit is {MAX_PARTS:,}")
     owners: dict[Any, Source] = {}
@@ -130,7 +158,7 @@ def _sources(inputs: Inputs) -> dict[tuple[str, str, str], Source]:
         for name in filter(source.could_be_input, source.names):
             if (other := owners.setdefault((source.folder / name).resolve(), source)) is not source:
                 raise InputError(f"{name} would count twice: in {other.label}; and {source.label}")
-    return found
+    return found, warnings
 
 
 def _legs(inputs: Inputs) -> dict[str, Source]:
@@ -147,7 +175,12 @@ def _legs(inputs: Inputs) -> dict[str, Source]:
     def source(place: str) -> Source:
         path = whole.folder / expanded(place)
         is_path = place and whole.is_whole_folder and path.exists()
-        return Source.at(str(path)) if is_path else whole.narrowed([place], "legs")
+        if is_path:
+            return Source.at(str(path))
+        # Beside the leg protein_ligand, the leg ligand is what is left.
+        longer = [other for other in legs.values() if place in other != place and whole.has(other)]
+        others = whole.narrowed(longer, "legs").names
+        return whole.without(others).narrowed([place], "legs")
 
     return {leg: source(place) for leg, place in legs.items()} or {"": whole}
 
@@ -170,7 +203,30 @@ def _require_alike(parts: list[Part]) -> None:
             raise InputError(f"{name} runs {span}, but {other} {other_span}, so is no repeat of it")
 
 
+def _unlike_legs(parts: list[Part]) -> list[str]:
+    """Legs may have different components of λ, but those that change should change alike."""
+
+    def changes(part: Part) -> set[tuple[float, float]]:
+        if not part.simulation.components or part.simulation.positions is None:
+            return set()
+        ends = part.simulation.positions[_ends(part.simulation)].round(3)
+        return {(first, last) for first, last in ends.T.tolist() if first != last}
+
+    firsts = {part[:2]: part for part in reversed(parts)}.values()
+    return [
+        f"{one.name} runs {_span(one.simulation)}, but {other.name} {_span(other.simulation)}. "
+        "Their difference closes no cycle unless those are the same change."
+        for other, one in itertools.combinations(firsts, 2)
+        if one.segment == other.segment
+        and changes(one)
+        and changes(other) not in (set(), changes(one))
+    ]
+
+
+def _ends(simulation: Simulation) -> list[int]:
+    return [0, -1] if simulation.complete else simulation.frames.state[[0, -1]].tolist()
+
+
 def _span(simulation: Simulation) -> str:
-    names, states = simulation.energies.names, simulation.frames.state
-    first, last = (0, -1) if simulation.complete else states[[0, -1]]
-    return f"from {names[first]} to {names[last]}"
+    first, last = (simulation.energies.names[k].partition(",")[0] for k in _ends(simulation))
+    return f"from {first} to {last}"

@@ -30,6 +30,13 @@ def unsampled(simulation: Simulation) -> list[str]:
             f"no samples were read for {energies.describe(np.flatnonzero(empty))}, {cure}."
             f"{end if simulation.complete else ''}"
         )
+    if simulation.components and lambdas is not None:
+        low, high = np.sort(lambdas[[0, -1]], axis=0)
+        if (((lambdas < low) | (lambdas > high)) & (low < high)).any():
+            cautions.append(
+                f"the answer runs from {energies.names[0]} to {energies.names[-1]}, and other "
+                "states lie beyond those. Are the states in order? differences.csv has every pair."
+            )
     if not simulation.complete and lambdas is not None:
         ends = lambdas[~empty][[0, -1]]
         gaussian = simulation.gradients and Slopes.of(simulation.gradients, lambdas).gaussian()

@@ -38,7 +38,9 @@ def decorrelate(origins: Origins, watched: Watched) -> Decorrelation:
         start = max(int(relaxing * length), *map(_own_start, each, found))
         worst = max(inefficiency(x[start:]) for x in each)
         early[own.start : own.start + start] = True
-        kept[own.start + Equilibration(start, worst).independent(length)] = True
+        # Samples g apart are still correlated enough to make the errors a quarter too small.
+        stride = 1 + 1.5 * (worst - 1)
+        kept[own.start + Equilibration(start, stride).independent(length)] = True
         note = found[0].note if all(x.note for x in found) else ""
         before = series.get(state, Equilibration(0, 1.0))
         series[state] = Equilibration(before.start + start, max(before.inefficiency, worst), note)

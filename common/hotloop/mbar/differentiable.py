@@ -145,7 +145,7 @@ def _tangent(steps: int, primals: Any, tangents: Any) -> Any:
     f, status = _implicit(u, counts, steps)
     weights = jnp.exp(f[:, None] - u - _log_density(u, counts, f))
     gram = weights @ weights.T
-    weighted = weights * jnp.where(u < jnp.inf, du, 0)
+    weighted = weights * jnp.where(weights == 0, 0, du)  # an infinite energy may have any slope
     direct = weighted.sum(axis=1) - weights @ (counts @ weighted)  # with the mixture's f held
     hessian = _hessian(gram * jnp.outer(counts, counts), counts)
     df = direct + gram @ (counts * jnp.linalg.solve(hessian, counts * direct))

@@ -81,7 +81,9 @@ def free_energy(
         hollow: Any = {"color": "C0", "mfc": "white", "zorder": 3}
         axes.plot(x[unsampled], f[unsampled], "o", label="not sampled", **hollow)
     for number, (name, low, high) in enumerate(axis.stretches):
-        axes.axvspan(low, high, color=f"C{4 + number % 6}", alpha=0.12, linewidth=0, label=name)
+        axes.axvspan(
+            low, high, color=f"C{[4, 8, 9, 3][number % 4]}", alpha=0.15, linewidth=0, label=name
+        )
     if x.dtype.kind == "i":
         axes.locator_params("x", nbins=16, integer=True)
     axes.grid(alpha=0.3)

@@ -91,7 +91,7 @@ class Outcome:
                 signals=signals,
             )
 
-        segments, warnings = [], []
+        segments, warnings = [], list(calculation.warnings)
         for (leg, name), repeats in itertools.groupby(calculation.parts, key=lambda part: part[:2]):
             segment = Segment(leg, name, 1 if leg == calculation.parts[0].leg else -1, {})
             for part in repeats:
@@ -142,10 +142,20 @@ class Outcome:
         rows = [segment.estimators() for segment in self.segments]
         return {name: self._sum([row[name] for row in rows]) for name in _common(rows)}
 
+    def enthalpy_and_entropy(self) -> dict[str, Total]:
+        """Of the total less its correction, if they were asked for."""
+        if not self.calculation.entropy:
+            return {}
+        means = [
+            _means([a.enthalpy_and_entropy() for a in s.analyses.values()]) for s in self.segments
+        ]
+        signs = [segment.sign for segment in self.segments]
+        return {k: added(zip(signs, (x[k] for x in means), strict=True)) for k in means[0]}
+
     def result(self) -> dict[str, Any]:
         """For result.json, in kT."""
         if only := self.only:
-            return only.result()
+            return only.result() | {"warnings": self.warnings}
         legs = [
             {
                 "leg": segment.leg,
@@ -162,6 +172,7 @@ class Outcome:
             "total": {**self.total._asdict(), "spread": self.spread},
             "estimators": {name: total._asdict() for name, total in self.estimators().items()},
             **({"correction": correction} if (correction := self.calculation.correction) else {}),
+            **{name: total._asdict() for name, total in self.enthalpy_and_entropy().items()},
             "temperature": self.temperature,
             "converged": True,
             "iterations": max((each.iterations for each in estimates if each), default=0),

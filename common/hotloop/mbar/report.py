@@ -40,20 +40,23 @@ def summary(analysis: Analysis, unit: Unit) -> str:
             f"{with_error(spread.mean, scale)} {unit}, and their spread "
             f"{scale * spread.deviation:.4f}."
         )
-    for name, found in (("Enthalpy, ΔH", analysis.enthalpy), ("Entropy, TΔS", analysis.entropy)):
-        if found:
-            change = Total(found.value[0, -1], found.error[0, -1])
-            lines.append(f"{name}: {in_every_unit(change, temperature)}")
+    lines += enthalpy_and_entropy(analysis.enthalpy_and_entropy(), temperature)
     if analysis.perturbed:
         for row, pair in enumerate(zip(*analysis.perturbed, strict=True)):
             lines.append(f"To perturbed state {row}: {in_every_unit(Total(*pair), temperature)}")
     if barrier := analysis.barrier:
-        for well, *height in zip(barrier.wells, barrier.height, barrier.error, strict=True):
+        for well, *height, is_edge in zip(*barrier[1:], strict=True):
+            place = "the profile's edge" if is_edge else "the well"
             lines.append(
                 f"The barrier at {_place(barrier.top)} is {with_error(Total(*height), scale)} "
-                f"{unit} above the well at {_place(well)}."
+                f"{unit} above {place} at {_place(well)}."
             )
     return "\n".join(lines + [textwrap.fill(note, 100) for note in notes(analysis)]) + "\n"
+
+
+def enthalpy_and_entropy(totals: Mapping[str, Total], temperature: float | None) -> list[str]:
+    names = {"enthalpy": "Enthalpy, ΔH", "entropy": "Entropy, TΔS"}
+    return [f"{names[key]}: {in_every_unit(total, temperature)}" for key, total in totals.items()]
 
 
 def notes(analysis: Analysis) -> list[str]:

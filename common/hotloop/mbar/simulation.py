@@ -108,7 +108,10 @@ class Simulation:
             return replace(origins, state=np.searchsorted(kept, origins.state))
 
         energies, gradients = left.energies, left.gradients
-        names = [f"state {k}" if (name := energies.names[k]) == str(k) else name for k in kept]
+        names = [energies.names[k] for k in kept]
+        for new, old in enumerate(kept):
+            if new != old:
+                names[new] = f"was {old}" if names[new] == str(old) else f"{names[new]}, was {old}"
         return replace(
             left,
             energies=Energies(energies.u_kn[kept], energies.N_k[kept], names),

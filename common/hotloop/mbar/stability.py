@@ -73,10 +73,7 @@ def _between_runs(curve: Curve, factor: float) -> list[str]:
     )
     by_guess = one != other and file_names.repeat_marks(one) == file_names.repeat_marks(other)
     if by_guess and worst.errors > NOT_ALIKE_FROM:
-        raise MBARError(
-            f"{finding} Different legs or stages cannot be pooled: choose some with files=PATTERN, "
-            "or name the legs=[A,B] or the repeats=PATTERN."
-        )
+        raise MBARError(f"{finding} Different legs or stages cannot be pooled. {file_names.CHOOSE}")
     return [
         f"{finding} If they are repeats, trust their spread and not the error of the pooled "
         "samples. If they are different legs or stages, the result means nothing."

@@ -54,7 +54,7 @@ def profile_map(edges: Sequence[Array], f: Array, df: Array, marks: Marks, unit:
         places, label = marks
         panels[0].plot(*places[::2].T, "o", color="white", mfc="none")
         panels[0].plot(*places[1], "x", color="C3", label=f"{label} {unit}")
-        panels[0].legend()
+        figure.legend(loc="outside lower left", frameon=False)
     return figure
 
 

@@ -96,7 +96,9 @@ def _summary(outcome: Outcome, rows: list[Row], scale: float) -> str:
     lines = [
         f"\nFrom each first state to the last, in {outcome.calculation.unit}:\n",
         report.table(columns),
-        f"\n{_formula(outcome)}: {report.in_every_unit(outcome.total, outcome.temperature)}\n",
+        f"\n{_formula(outcome)}: {report.in_every_unit(outcome.total, outcome.temperature)}",
+        *report.enthalpy_and_entropy(outcome.enthalpy_and_entropy(), outcome.temperature),
+        "",
     ]
     for name, analysis in outcome.analyses().items():
         first, last = (analysis.simulation.energies.names[k] for k in analysis.ends)

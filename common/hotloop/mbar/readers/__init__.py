@@ -8,7 +8,7 @@ from hotloop.mbar.readers.sources import OUTPUT_NAME, Source
 from hotloop.mbar.readers.umbrella import Umbrella, read_umbrella
 from hotloop.mbar.simulation import Simulation
 
-__all__ = ["Source", "Umbrella", "oscillators", "read", "read_source"]
+__all__ = ["Source", "Umbrella", "oscillators", "outputs_in", "read", "read_source"]
 
 _TABLES = ".parquet", ".pq", ".csv", ".tsv"
 
@@ -28,6 +28,13 @@ def read_source(source: Source, temperature: float | None, umbrella: Umbrella) -
         raise InputError(f"{source.label}: {error}") from error
 
 
+def outputs_in(source: Source) -> list[str]:
+    """Those of its files that an engine wrote."""
+    from hotloop.mbar.readers.engines import recognize
+
+    return [window.name for window in recognize(source.folder, source.names)]
+
+
 def _read(source: Source, temperature: float | None, umbrella: Umbrella) -> Simulation:
     names = source.names
     if source.is_whole_folder or any(map(OUTPUT_NAME.search, names)):
@@ -38,10 +45,14 @@ def _read(source: Source, temperature: float | None, umbrella: Umbrella) -> Simu
             return read_windows(windows, temperature)
     if len(names) > 1:
         names = [name for name in names if name.lower().endswith((".npz", *_TABLES))]
+    if names and all(name.lower().endswith(_TABLES) for name in names):
+        from hotloop.mbar.readers.tables import read_tables
+
+        return read_tables(source.folder, names, temperature)
     if len(names) != 1:
         raise InputError(
             f"these are {len(source.names)} files, such as {source.names[0]}, and none is an "
-            "engine's output. An .npz, a table or a WHAM metadata file is read alone: pick one "
+            "engine's output. An .npz or a WHAM metadata file is read alone: pick one "
             "with files=PATTERN, or one for each of the repeats=PATTERN."
         )
     return _read_file(source.folder / names[0], temperature, umbrella)
@@ -51,10 +62,6 @@ def _read_file(path: Path, temperature: float | None, umbrella: Umbrella) -> Sim
     suffix = path.suffix.lower()
     if suffix == ".npz":
         return read_npz(path, temperature)
-    if suffix in _TABLES:
-        from hotloop.mbar.readers.tables import read_csv, read_parquet
-
-        return (read_csv if suffix.endswith("sv") else read_parquet)(path, temperature)
     if suffix in (".npy", ".pkl", ".pickle", ".xvg", ".out", ".gz", ".bz2", ".xlsx", ".h5", ".nc"):
         raise InputError(
             f"this {suffix} file is no input. Give an .npz with u_kn and N_k, a u_nk table as "

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hotloop.inputs import InputError
+from hotloop.mbar.file_names import CHOOSE, is_equilibration
 from hotloop.mbar.readers import gromacs, parsers
-from hotloop.mbar.readers.outputs import CHOOSE, Output, assemble
+from hotloop.mbar.readers.outputs import Output, assemble
 from hotloop.mbar.readers.sources import OUTPUT_NAME, files_in
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import agreed_temperature
@@ -47,8 +48,15 @@ def read_windows(found: list[Window], temperature: float | None) -> Simulation:
             "it holds no GROMACS dhdl.xvg, no AMBER output with icfe=1, no NAMD .fepout and no "
             "GOMC free-energy file. For an .npz, a table or umbrella windows, give the file itself."
         )
-    # Beside production, files with only dH/dλ are of its equilibration.
+    # Beside production, files with only dH/dλ are usually of its equilibration.
     windows = [window for window in found if window.has_energies] or found
+    unread = [window.name for window in found if window not in windows]
+    doubtful = [name for name in unread if not is_equilibration(name)]
+    if doubtful and all(is_equilibration(window.name) for window in windows):
+        raise InputError(
+            f"{windows[0].name} has energies, and {doubtful[0]} only dH/dλ, so they are different "
+            f"legs or stages. {CHOOSE}"
+        )
     if len(engines := {window.engine for window in windows}) > 1:
         raise InputError(f"it holds output of {' and '.join(sorted(engines))}. {CHOOSE}")
     if len(temperatures := {window.temperature for window in windows} - {None}) > 1:
@@ -59,10 +67,15 @@ def read_windows(found: list[Window], temperature: float | None) -> Simulation:
 
     simulation = assemble(_parsed(windows, temperature), temperature)
     count = f"{len(windows)} {windows[0].engine} file{'s' if len(windows) > 1 else ''}"
-    notes = [f"Read {count} at {temperature:g} K."]
-    if others := [window.name for window in found if window not in windows]:
-        notes.append(f"Not read, as they hold only dH/dλ: {len(others)}, such as {others[0]}.")
-    return replace(simulation, notes=notes)
+    notes, warnings = (
+        [f"Read {count} at {temperature:g} K.", *simulation.notes],
+        simulation.warnings,
+    )
+    if doubtful:
+        warnings.append(f"files with only dH/dλ, such as {doubtful[0]}, were not read. {CHOOSE}")
+    elif unread:
+        notes.append(f"Not read, as they hold only dH/dλ: {len(unread)}, such as {unread[0]}.")
+    return replace(simulation, notes=notes, warnings=warnings)
 
 
 def _parsed(windows: list[Window], temperature: float) -> list[Output]:

@@ -1,24 +1,22 @@
 """An alchemical engine's files, parsed, and how they become one leg's simulation."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from hotloop.inputs import InputError
-from hotloop.mbar import file_names
 from hotloop.mbar.energies import Energies, Floats, Integers, require_size
+from hotloop.mbar.file_names import CHOOSE
 from hotloop.mbar.origins import Mask, Origins
+from hotloop.mbar.readers import pooling
 from hotloop.mbar.simulation import Gradients, Simulation
 from hotloop.mbar.splicing import splice
 
 SAME_LAMBDA = 5.1e-5  # engines print four decimals, but not always in both places
 DAMAGED, NO_ENERGY, NO_GRADIENT = "damaged lines", "with an energy missing", "with dH/dλ missing"
 MANY_DAMAGED = 0.05
-CHOOSE = "Choose some with files=PATTERN, or name the legs=[A,B] or the repeats=PATTERN."
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,8 @@ def assemble(outputs: Sequence[Output], temperature: float | None) -> Simulation
     )
     if not len((frames := simulation.frames).state):
         raise InputError("no frame has all its energies, or its dH/dλ")
-    return replace(simulation, warnings=_check_pooling(frames) + _many_damaged(frames))
+    warnings = pooling.check(frames) + _many_damaged(frames)
+    return replace(simulation, warnings=warnings, notes=pooling.restarts(frames))
 
 
 def _in(states: Floats, output: Output) -> Floats:
@@ -107,7 +106,7 @@ def _states(outputs: Sequence[Output]) -> Floats:
             if output.components != first.components or not _same_path(output, other):
                 raise InputError(
                     f"{other.name if other is not output else first.name} and {output.name} have "
-                    f"energies for different states, so are not of one leg. {CHOOSE}"
+                    f"different states or components, so are not of one path. {CHOOSE}"
                 )
     return np.array(sorted(found, key=lambda lambdas: (found[lambdas].number, lambdas)))
 
@@ -145,35 +144,6 @@ def _usable(u: Floats, state: Integers, complete: bool) -> Mask:
     """For MBAR a frame needs every energy. BAR takes it for whichever neighbour it has."""
     enough = (u > -np.inf).sum(axis=0) >= (len(u) if complete else 2)
     return enough & np.isfinite(u[state, np.arange(len(state))])
-
-
-def _check_pooling(origins: Origins) -> list[str]:
-    """Two legs or stages of one state would be pooled into a meaningless number."""
-    doubtful: list[str] = []
-    for _, group in itertools.groupby(origins.series(), key=lambda series: series[0]):
-        runs = [[origins.files[i] for i in np.unique(origins.file[own])] for _, own in group]
-        first = runs[0][0]
-        for name in itertools.chain(*runs):
-            if differing := file_names.roles(name) ^ file_names.roles(first):
-                raise InputError(
-                    f"{first} and {name} sample the same state, but by their names "
-                    f"({', '.join(sorted(differing))}) are different legs or stages. {CHOOSE}"
-                )
-        for name, *_ in runs[1:]:
-            if file_names.repeat_marks(name) != file_names.repeat_marks(first):
-                continue
-            if PurePosixPath(name).parent != PurePosixPath(first).parent:
-                raise InputError(
-                    f"{first} and {name} sample the same state at the same times, and could be "
-                    f"different legs, stages or repeats. {CHOOSE}"
-                )
-            if file_names.words(name) != file_names.words(first):
-                doubtful.append(f"{first} and {name}")
-    return [
-        f"{pair} sample the same state at the same times, and were pooled as repeats. If they are "
-        f"different legs or stages, the result means nothing. {CHOOSE}"
-        for pair in doubtful[:1]
-    ]
 
 
 def _many_damaged(origins: Origins) -> list[str]:

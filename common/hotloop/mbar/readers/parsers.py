@@ -12,7 +12,8 @@ import pandas as pd
 
 from hotloop.inputs import InputError
 from hotloop.mbar import file_names
-from hotloop.mbar.readers.outputs import CHOOSE, Output
+from hotloop.mbar.file_names import CHOOSE
+from hotloop.mbar.readers.outputs import Output
 from hotloop.mbar.readers.tables import as_output
 
 _LAMBDAS = r"\([-.,\d]+\)"

@@ -69,15 +69,23 @@ class Source:
             for text in file_names.in_natural_order(set(found.values()))
         }
 
+    def has(self, pattern: str) -> bool:
+        return bool(file_names.matching(pattern, self.names))
+
+    def without(self, names: Iterable[str]) -> Self:
+        unwanted = set(names)
+        return replace(self, names=[name for name in self.names if name not in unwanted])
+
     def could_be_input(self, name: str) -> bool:
         return len(self.names) == 1 or bool(OUTPUT_NAME.search(name))
 
     def _matching(self, pattern: str, key: str, *, whole_files: bool = True) -> dict[str, str]:
         if not (found := file_names.matching(pattern, self.names, whole_files=whole_files)):
             examples = [name for name in self.names if OUTPUT_NAME.search(name)] or self.names
+            brackets = f". A list needs brackets: '{key}=[{pattern}]'" if "," in pattern else ""
             raise InputError(
                 f"{key}={pattern} picks no file in {self.label}, which has such as "
-                f"{', '.join(examples[:3]) or 'none'}"
+                f"{', '.join(examples[:3]) or 'none'}{brackets}"
             )
         return found
 

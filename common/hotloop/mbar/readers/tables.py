@@ -23,7 +23,28 @@ _LAYOUT = (
 )
 
 
-def read_parquet(path: Path, temperature: float | None) -> Simulation:
+def read_tables(folder: Path, names: Sequence[str], temperature: float | None) -> Simulation:
+    """One for the whole leg, or one for each window."""
+    outputs = []
+    for name in names:
+        try:
+            read = _read_csv if name.lower().endswith("sv") else _read_parquet
+            frame, unit, found = read(folder / name)
+            temperature = agreed_temperature(found, temperature)
+            outputs.append(as_output(name, frame, kt_in(unit, temperature)))
+        except InputError as error:
+            raise InputError(f"{name}: {error}" if len(names) > 1 else str(error)) from error
+    simulation = assemble(outputs, temperature)
+    # An engine may write a NaN. In a table, it is more likely a slip.
+    if simulation.complete and NO_ENERGY in simulation.origins.dropped_by_reason():
+        for output in outputs:
+            order, N_k = grouping(drawn_by(output, output.states), None, len(output.states))
+            Energies.checked(output.u[:, order], N_k, simulation.energies.names)
+    return simulation
+
+
+def _read_parquet(path: Path) -> tuple[pd.DataFrame, Unit, float | None]:
+    """With its unit and temperature."""
     try:
         shape = parquet.read_metadata(path)
         require_size(max(shape.num_columns - 10, 0), shape.num_rows)
@@ -33,15 +54,13 @@ def read_parquet(path: Path, temperature: float | None) -> Simulation:
     unit, found = frame.attrs.get("energy_unit", "kT"), frame.attrs.get("temperature")
     if unit not in get_args(Unit) or not isinstance(found, int | float | None):
         raise InputError(f"its energy unit is {unit!r} and its temperature {found!r}")
-    temperature = agreed_temperature(found, temperature)
-    return _simulation(frame, kt_in(unit, temperature), temperature)
+    return frame, unit, found
 
 
-def read_csv(path: Path, temperature: float | None) -> Simulation:
-    """In kT. The header is the first line that names lambdas, whatever stands above it."""
+def _read_csv(path: Path) -> tuple[pd.DataFrame, Unit, None]:
+    """The header is the first line that names lambdas, whatever stands above it."""
     with open_text(path) as file:
-        frame = read_rows(file, *_find_header(file))
-    return _simulation(frame, 1.0, temperature)
+        return read_rows(file, *_find_header(file)), "kT", None
 
 
 def as_output(name: str, frame: pd.DataFrame, kt: float = 1.0) -> Output:
@@ -78,16 +97,6 @@ def as_output(name: str, frame: pd.DataFrame, kt: float = 1.0) -> Output:
         _numbers(frame, states, kt),
         _numbers(frame, slopes, kt) if slopes else None,
     )
-
-
-def _simulation(frame: pd.DataFrame, kt: float, temperature: float | None) -> Simulation:
-    simulation = assemble([output := as_output("", frame, kt)], temperature)
-    # An engine may write a NaN. In a table, it is more likely a slip.
-    if simulation.complete and NO_ENERGY in simulation.origins.dropped_by_reason():
-        energies = simulation.energies
-        order, N_k = grouping(drawn_by(output, output.states), None, len(energies.N_k))
-        Energies.checked(output.u[:, order], N_k, energies.names)
-    return simulation
 
 
 def _find_header(file: Any) -> tuple[list[str], str]:

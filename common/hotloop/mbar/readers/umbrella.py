@@ -16,6 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 from hotloop.inputs import InputError, NonNegative
 from hotloop.mbar.energies import MAX_STATES, Energies, Floats, Integers, require_size
 from hotloop.mbar.origins import Origins
+from hotloop.mbar.readers import window_checks
 from hotloop.mbar.readers.series import NUMBER, Series, read_series
 from hotloop.mbar.simulation import Simulation, wrapped
 from hotloop.mbar.splicing import splice
@@ -73,6 +74,8 @@ def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> 
 
     x = np.concatenate([each.rows[:, 1 : 1 + dimensions] for each in series])
     periods = _periods(_for_each("period", settings.period, dimensions), series)
+    if (np.ptp(centres, axis=0) > np.where(periods, 3 * np.array(periods), np.inf)).any():
+        raise InputError("its centres span over three periods: is umbrella.period in their unit?")
     require_size(len(files), len(x))
     order, origins = _spliced(files, series, np.c_[centres, springs], x)
     x, stiffness = x[order], springs / kt_in(settings.units, temperature)
@@ -82,8 +85,8 @@ def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> 
 
     names = ["centre " + " ".join(f"{value:g}" for value in centre) for centre in centres]
     energies = Energies.checked(u_kn, origins.counts(len(files)), names)
-    _require_near_centres(energies)
-    _require_no_wrapping(energies, x, periods)
+    window_checks.require_near_centres(energies)
+    window_checks.require_no_wrapping(energies, x, periods)
     notes = [f"The bias was taken as k (x - x0)² / 2, with k in {settings.units} (umbrella.units)."]
     if any(periods) and not any(settings.period):
         notes.append(f"The files declare a period of {' and '.join(f'{p:g}' for p in periods)}.")
@@ -93,6 +96,7 @@ def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> 
         coordinates=x,
         periods=periods,
         notes=notes,
+        warnings=window_checks.widths_misfit(energies, x, stiffness, periods),
         recorded=origins,
         labelled=True,
         positions=centres,
@@ -205,29 +209,6 @@ def _temperature(rest: Floats) -> float | None:
     if np.ptp(rest[:, 1]):
         raise InputError("its windows differ in temperature; give their reduced energies as u_kn")
     return float(rest[0, 1])
-
-
-def _require_near_centres(energies: Energies) -> None:
-    """A sample 500 kT up its own bias is no sample of it."""
-    for state in energies.sampled:
-        if (bias := np.percentile(energies.u_kn[state, energies.columns_of(state)], 90)) > 500:
-            raise InputError(
-                f"samples of {energies.describe([state])} lie {bias:,.0f} kT up its bias. Check "
-                "that x, x0 and k share a unit, and set umbrella.period for an angle."
-            )
-
-
-def _require_no_wrapping(energies: Energies, x: Floats, periods: tuple[float, ...]) -> None:
-    """Read as a line, an angle that wraps tilts the profile."""
-    for state, column in itertools.product(energies.sampled, np.flatnonzero(np.equal(periods, 0))):
-        own = energies.columns_of(state)
-        span, jump = np.ptp(x[:, column]), abs(np.diff(x[own, column])).max(initial=0)
-        turns = [turn for turn in (2 * np.pi, 360) if 0.95 * turn < jump <= span <= 1.001 * turn]
-        if turns and energies.u_kn[state, own].max() > 25:
-            raise InputError(
-                f"the samples of {energies.describe([state])} jump by {jump:.4g}, as an angle "
-                f"does. Add umbrella.period={turns[0]:.10g}, or one for each coordinate."
-            )
 
 
 def _one_period(low: float, high: float, period: float) -> tuple[float, float]:

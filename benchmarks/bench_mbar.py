@@ -273,7 +273,7 @@ def trials(count: int = 1000) -> None:
         ("correlated", count // 4, {"relaxes": False}),
         ("neither", count // 4, {"relaxes": False, "correlated": False}),
     ):
-        simulations = (trial(seed, **faults) for seed in range(2000, 2000 + problems))
+        simulations = (trial(seed, **faults) for seed in range(3000, 3000 + problems))
         verdicts = np.array([[judge(each), judge(each.decorrelated())] for each in simulations])
         for decorrelated, (far, warned) in enumerate(verdicts.transpose(1, 2, 0)):
             counts = far.sum(), warned.sum(), (far & ~warned).sum()

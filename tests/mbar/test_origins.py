@@ -152,7 +152,7 @@ def test_a_slow_relaxation_is_warned_of_and_then_dropped(calculate, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("decorrelate", [False, True])
 def test_under_one_in_a_hundred_is_far_off_with_no_warning(decorrelate):
-    simulations = map(trial, range(2000, 2300))
+    simulations = map(trial, range(3000, 3300))
     verdicts = [judge(each.decorrelated() if decorrelate else each) for each in simulations]
     assert sum(verdict.far for verdict in verdicts) > 15
     assert sum(verdict.far and not verdict.warned for verdict in verdicts) < 3
@@ -160,7 +160,7 @@ def test_under_one_in_a_hundred_is_far_off_with_no_warning(decorrelate):
 
 @pytest.mark.slow
 def test_sound_runs_seldom_get_a_warning():
-    sound = (trial(seed, relaxes=False, correlated=False) for seed in range(2000, 2100))
+    sound = (trial(seed, relaxes=False, correlated=False) for seed in range(3000, 3100))
     assert sum(judge(each).warned + judge(each.decorrelated()).warned for each in sound) <= 4
 
 

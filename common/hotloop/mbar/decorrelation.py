@@ -14,8 +14,8 @@ EQUILIBRATION, CORRELATED = "equilibration", "correlated"
 SHORTEST_JUDGED = 50
 BINS = 200
 DECAY_TIMES = np.geomspace(0.005, 1, 40)  # as parts of a run
-BY_CHANCE = 1e-3
-LENIENCE = 1.5  # for one short run's noise, which is poorly known
+BY_CHANCE = 0.01  # a slow relaxation biases the answer by far more than it shows
+LENIENCE = 2  # for one short run's noise, which is poorly known
 NEGLIGIBLE = 0.3  # standard errors of bias
 
 Watched = Callable[[int, slice], list[Floats]]  # the time series of a state's samples
@@ -64,7 +64,8 @@ def _common_relaxation(series: list[Floats]) -> tuple[float, bool]:
         return part, unsettled
     # A slow relaxation can hide behind a fast one.
     more, still = _relaxation([x[int(part / 2 * len(x)) :] for x in series])
-    return min(max(part, part / 2 + more * (1 - part / 2)), 0.5), unsettled or still
+    later = part / 2 + more * (1 - part / 2)
+    return min(max(part, later), 0.5), unsettled or still or later > 0.5
 
 
 def _relaxation(series: list[Floats]) -> tuple[float, bool]:
@@ -83,9 +84,9 @@ def _relaxation(series: list[Floats]) -> tuple[float, bool]:
     sizes = np.linalg.norm(shapes, axis=1)
 
     start, unsettled = 0, False
-    for rows in binned.sum(axis=0, keepdims=True), binned:
+    for rows, lenience in (binned.sum(axis=0, keepdims=True), 1), (binned, LENIENCE):
         squares = sum(_significance(row, shapes / sizes[:, None]) for row in rows)
-        if chdtrc(len(rows), np.max(squares) / (1 if len(rows) == 1 else LENIENCE)) > BY_CHANCE:
+        if chdtrc(len(rows), np.max(squares) / lenience) > BY_CHANCE:
             continue
         # The slowest decay that fits about as well, as its tail is the longest.
         slowest = np.flatnonzero(squares >= np.max(squares) - 1).max()

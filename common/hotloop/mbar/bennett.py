@@ -1,13 +1,13 @@
 """Bennett's acceptance ratio, between two states."""
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit
 
 from hotloop.mbar.energies import Energies, Floats
 from hotloop.mbar.overlap import LEAST_SHARED
 
 FARTHEST = 1e12  # kT; beyond it, work is a clash
+MAX_ITERATIONS = 200
 
 
 def bar(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Floats]:
@@ -24,21 +24,21 @@ def bar(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Float
         return failed
     odds = np.log(len(reverse) / len(forward))
 
-    def mistaken(f: float) -> tuple[Floats, Floats]:
-        """The chance that each sample of i is taken for one of j, and the reverse."""
-        return expit(odds + f - forward), expit(reverse - odds - f)
-
-    def surplus(f: float) -> float:
-        as_j, as_i = mistaken(f)
-        return as_j.sum() - as_i.sum()
-
+    # Newton's method, within a bracket that is halved when a step would leave it.
     middles = np.clip([np.median(forward), np.median(reverse)], -FARTHEST, FARTHEST)
-    low, high = middles.min() - 100, middles.max() + 100
-    if not surplus(low) < 0 < surplus(high):
+    f, low, high = middles.mean(), middles.min() - 100, middles.max() + 100
+    for _ in range(MAX_ITERATIONS):
+        # The chance that each sample of i is taken for one of j, and the reverse.
+        as_j, as_i = expit(odds + f - forward), expit(reverse - odds - f)
+        surplus, shared = as_j.sum() - as_i.sum(), as_j @ (1 - as_j) + as_i @ (1 - as_i)
+        step = surplus / max(shared, 1e-200)
+        if abs(step) < 1e-12 * max(abs(f), 1):
+            break
+        low, high = (low, f) if surplus > 0 else (f, high)
+        f = f - step if low < f - step < high else (low + high) / 2
+    else:
         return failed
-    f = brentq(surplus, low, high, xtol=1e-12, maxiter=500)
-    as_j, as_i = mistaken(f)
-    if (shared := as_j @ (1 - as_j) + as_i @ (1 - as_i)) < LEAST_SHARED:
+    if shared < LEAST_SHARED:
         return failed
     _, _, before, after = failed
     before[known[0]], after[known[1]] = (as_j.mean() - as_j) / shared, (as_i - as_i.mean()) / shared

@@ -3,20 +3,25 @@ defaults:
   - training
   - _self_
 
-# A chain's root, file or folder; a CSV table; or an .npz.
+# A sampler's root, file or folder; a text table; or an .npz.
 input: null  # a curved density in two dimensions
 params: null  # as in [a,b]; by default, all that were sampled
 priors: null  # as in {a:[0,1],b:{mean:0,std:2}}; by default, from the chain's own files
+prior: null  # its chain or its saved flow; or nested, or declared; by default, whichever serves
 weight: null  # the column, if it has an unusual name
 log_weight: null  # the column, if it holds logarithms of the weights
 burn_in: 0  # dropped from each chain: a fraction, or a number of rows
 test_chains: []  # numbers of chains to score, and not to fit
+skip_chains: []  # numbers of chains to leave out
+temperature: null  # from which the chain is cooled; by default, from its own files
 clusters: auto  # or how many, or the column of your own labels
 
 ensemble: 5  # flows for each cluster
 layers: 4  # in each flow
 width: null  # hidden units; by default 32, or 4 for each parameter
 bins: null  # of the splines; by default 0, for affine layers, but 8 in one dimension
+grow: true  # try a larger model, if held-out rows are unlike its samples
+bounds: truncate  # the densities at a bound that the posterior touches; probit sends it to infinity
 
 steps: 5000
 every: 50  # steps between validations

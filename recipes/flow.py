@@ -4,34 +4,29 @@ python recipes/flow.py loop=scan
 python recipes/flow.py input=CHAIN 'params=[a,b,c]' burn_in=0.3
 """
 
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the slow imports)
 import jax
 import optax
 
-from hotloop.flows import readers, storage
-from hotloop.flows.ensemble import BatchSize, Data, Rows, Size
-from hotloop.flows.fitting import Fitting
+from hotloop.flows.ensemble import BatchSize, Data, Rows
+from hotloop.flows.fitting import Fits
 from hotloop.flows.maf import MAF
+from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
-from hotloop.inputs import Count
 from hotloop.launch import Rates, TrainingConfig, recipe
 from hotloop.loop import Loop
 from hotloop.run import Recorder, Start, Task
 
 
-class Config(TrainingConfig, readers.Selection):
+class Config(TrainingConfig, Settings):
     input: str | None
-    ensemble: Size
-    layers: storage.Layers
-    width: storage.Width | None
-    bins: storage.Bins | None
-    patience: Count
     batch_size: BatchSize
     objective: Literal["valid_nll"] = "valid_nll"
 
-    stopping_rules, data_keys = ("patience",), ("input",)  # a resume may change these
+    stopping_rules, data_keys = ("patience",), ("input", "prior")  # a resume may change these
     data_parallel = False
 
 
@@ -44,16 +39,14 @@ class State(NamedTuple):
 
 
 def build(cfg: Config) -> Task:
-    chain_for = readers.reader(cfg.input, cfg)
-    maf = MAF.sized_for(len(chain_for(cfg.seed).names), cfg.layers, cfg.width, cfg.bins)
-    fitting = Fitting(maf, chain_for, cfg.clusters, cfg.ensemble, cfg.batch_size)
+    fits = Fits(cfg.input, cfg, MAF)  # reads the chain, and deals its rows into batches
 
     def optimizer(rates: Rates) -> Any:  # acts on each number alone, so members stay apart
         adam = optax.adamw(rates.lr, b2=0.99, weight_decay=rates.weight_decay)
         return optax.chain(optax.clip(1.0), adam)
 
     def loss_fn(params: Any, rows: Rows) -> tuple[jax.Array, jax.Array]:
-        nll = rows.offset - (jax.vmap(maf.log_prob)(params, rows.z) * rows.weights).sum(1)
+        nll = rows.offset - (jax.vmap(rows.maf.log_prob)(params, rows.z) * rows.weights).sum(1)
         return nll.sum(), nll
 
     def step(state: State, batch: Rows, key: jax.Array) -> tuple[State, dict[str, Any]]:
@@ -74,14 +67,16 @@ def build(cfg: Config) -> Task:
     def until(state: State, report: dict[str, Any]) -> jax.Array:
         return (state.best.waited >= cfg.patience).all()
 
+    def initial(best: Best, rates: Rates) -> State:
+        return State(best.params, init_optimizer(best.params), best.params, best, rates)
+
     def start(cfg: Config) -> Start:
-        params, best, data = fitting.start(cfg.seed)
-        state = State(params, init_optimizer(params), params, best, cfg.rates)
-        return Start(state, data, jax.random.key(cfg.seed))
+        best, data = fits.start(cfg.seed)
+        return Start(initial(best, cfg.rates), data, jax.random.key(cfg.seed))
 
     init_optimizer = jax.jit(optimizer(cfg.rates).init)
     loop = Loop(step, Data.batch, report=validate, review=review, until=until, **dict(cfg.loop))
-    return Task(loop, start, fitting.finish)
+    return Task(loop, start, partial(fits.finish, loop, initial))
 
 
 @recipe(Config, build, config_path="../conf", config_name="flow")

@@ -9,6 +9,7 @@ from hotloop.files import shipped, shipped_recipes
 
 # Imported only when called, as each takes seconds, which --help should not.
 _TOOLS = {
+    "combine": ("hotloop.flows.command", "FLOW FLOW [--out DIR]"),
     "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
     "copy": ("hotloop.copying.command", "RECIPE DEST [--thin]"),
     "evaluate": ("hotloop.evaluate", "RUN_FOLDER DATA [--split test] [--out DIR]"),

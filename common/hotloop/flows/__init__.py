@@ -1,6 +1,22 @@
-"""Normalizing flows for posterior samples. `load` opens what the flow recipe saved."""
+"""Normalizing flows for posterior samples: fit one, save and load it, and put it to use."""
 
+from hotloop.flows.api import FitWarning, fit, marginal
+from hotloop.flows.combination import Joint, combine
+from hotloop.flows.estimates import Estimate
 from hotloop.flows.flow import Flow
-from hotloop.flows.storage import load
+from hotloop.flows.importance import Weighted, importance_sample
+from hotloop.flows.storage import load, save
 
-__all__ = ["Flow", "load"]
+__all__ = [
+    "Estimate",
+    "FitWarning",
+    "Flow",
+    "Joint",
+    "Weighted",
+    "combine",
+    "fit",
+    "importance_sample",
+    "load",
+    "marginal",
+    "save",
+]

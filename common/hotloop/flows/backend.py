@@ -28,6 +28,15 @@ def special(x: Array) -> Any:
     return jax.scipy.special if isinstance(x, jax.Array) else scipy.special
 
 
+def log_sum_exp(x: Array) -> Array:
+    """Over the first axis. SciPy's own would take most of the time of a call for one point."""
+    if isinstance(x, jax.Array):
+        return jax.nn.logsumexp(x, 0)
+    with np.errstate(invalid="ignore", divide="ignore"):  # NaN in, NaN out
+        peak = np.maximum(x.max(0), np.finfo(x.dtype).min)
+        return peak + np.log(np.exp(x - peak).sum(0))
+
+
 def fold(
     function: Callable[[T, Any], T],
     carry: T,

@@ -1,16 +1,26 @@
 """Weighted samples that have passed their checks, and the noise in their averages."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import fft
 
 from hotloop.flows.backend import Floats, Integers
+from hotloop.flows.estimates import Estimate
 from hotloop.flows.priors import Prior, bounds_of
 
 BLOCKS = 20  # stretches of a Markov chain that are taken as independent of each other
+
+
+class NestedRun(NamedTuple):
+    """What one knows that goes all the way back to its prior."""
+
+    kl: Estimate  # of all that it sampled
+    prior: Callable[[], "Chain"]  # its rows, weighted by their prior volumes
+    is_trusted: bool = False  # over the declared priors, or a flow of its prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +37,11 @@ class Chain:
     test: "Chain | None" = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    latex: dict[str, str] = field(default_factory=dict)  # labels, by name
+    log_likelihood: Floats | None = None  # of each row, if all that was sampled is here
+    log_evidence_error: float | None = None
+    run: NestedRun | None = None
+    cuts: list[str] = field(default_factory=list)  # signs that the prior is not `priors`
 
     @property
     def bounds(self) -> Floats:

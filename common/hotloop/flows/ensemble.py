@@ -6,7 +6,8 @@ stack into one array and train as one program, whose shapes do not depend on the
 """
 
 import copy
-from typing import Annotated, NamedTuple
+from dataclasses import replace
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -16,8 +17,10 @@ from scipy import linalg
 from hotloop.flows.backend import Array, Floats, Integers
 from hotloop.flows.chain import BLOCKS, Chain, blocks, resampled
 from hotloop.flows.clusters import Cluster, find_clusters
-from hotloop.flows.flow import Flow, Members
-from hotloop.flows.maf import MAF, Params
+from hotloop.flows.flow import Flow, Members, Model
+from hotloop.flows.layout import Layout, with_limits
+from hotloop.flows.maf import Params
+from hotloop.flows.truncated import TruncatedMAF
 from hotloop.flows.unbounding import LOG_SQRT_2PI, Unbounding
 from hotloop.inputs import InputError
 
@@ -34,10 +37,11 @@ BatchSize = Annotated[int, Field(ge=1, le=TRAINING_ROWS)]
 class Rows(NamedTuple):
     """Whitened points, with a leading axis of members."""
 
-    z: Array  # (M, D, rows)
+    z: Array  # (M, D, rows), and below them any limits
     weights: Array  # (M, rows), summing to 1
     offset: Array  # (M,), which turns an NLL of z into one in the user's units
     share: Array  # (M,), of the whole posterior
+    maf: Any = None  # what is fitted to them. It holds no arrays, so one loop serves any model
 
 
 class Data(NamedTuple):
@@ -51,17 +55,24 @@ class Data(NamedTuple):
 
 class Ensemble:
     def __init__(
-        self, chain: Chain, clusters: int | str, size: int, batch_size: int, seed: int
+        self,
+        chain: Chain,
+        clusters: int | str,
+        size: int,
+        batch_size: int,
+        seed: int,
+        layout: Layout | None = None,
     ) -> None:
-        self.chain, self.size = chain, size
+        self.chain, self.size, self.layout = chain, size, layout or Layout()
+        self._x = self.layout.inward(chain.x, chain.bounds)
         self._generator = np.random.default_rng(seed)
-        self.clusters = find_clusters(chain, clusters, self._generator)
+        self.clusters = find_clusters(replace(chain, x=self._x), clusters, self._generator)
         self.members = len(self.clusters) * size
         masses = np.array([chain.weights[c.rows] @ c.shares for c in self.clusters])
         self.masses: Floats = masses / masses.sum()
         self.folds = np.full((len(self.clusters), len(chain.x)), -1, np.int8)
 
-        row_bytes = 4 * self.members * (len(chain.names) + 1)
+        row_bytes = 4 * self.members * (len(chain.names) + 2 * len(self.layout.truncated) + 1)
         rows = np.clip(2**27 // row_bytes, TRAINING_ROWS // 8, TRAINING_ROWS)
         self._shape = max(rows // batch_size, 1), batch_size
         if row_bytes * max(rows, batch_size) > MAX_BYTES:
@@ -78,35 +89,42 @@ class Ensemble:
             jax.tree.map(lambda *x: np.stack(x), *(part.valid for part in parts)),
         )
 
-    def init(self, maf: MAF) -> tuple[Params, Floats]:
+    def init(self, maf: Model) -> tuple[Params, Floats]:
         """Parameters that make each member a standard normal, and its validation NLL."""
         if (size := 16 * self.members * np.prod(maf.shape)) > MAX_BYTES:
             raise InputError(f"the networks would take {size / 2**30:,.0f} GiB; make them smaller")
-        z, weights, offset, _ = self.data.valid
+        generator = copy.deepcopy(self._generator)  # alike at each call
+        z, weights, offset, *_ = self.data.valid
+        if isinstance(maf, TruncatedMAF):
+            params = maf.init(generator, np.concatenate(self.data.batches.z[:32], -1))
+            return params, (offset - (maf.log_prob(params, z) * weights).sum(1)).astype(z.dtype)
         nll = ((z**2 / 2 + LOG_SQRT_2PI).sum(1) * weights).sum(1) + offset
-        return maf.init(copy.deepcopy(self._generator), self.members), nll  # alike at each call
+        return maf.init(generator, self.members), nll
 
-    def flow(self, maf: MAF, params: Params) -> Flow:
+    def data_for(self, maf: Model) -> Data:
+        return Data(*(rows._replace(maf=maf) for rows in self.data))
+
+    def flow(self, maf: Model, params: Params) -> Flow:
         def by_cluster(x: Array) -> Array:
             return np.asarray(x).reshape(-1, self.size, *x.shape[1:])
 
         mean, cholesky = map(np.array, zip(*self._whitenings, strict=True))
         _, _, loc, scale = map(np.array, zip(*self._unboundings, strict=True))
         members = jax.tree.map(by_cluster, Members(mean[..., None], cholesky, params))
-        chain = self.chain
-        return Flow(
-            chain.names, chain.priors, chain.log_evidence, maf, self.masses, loc, scale, members
-        )
+        about = self.chain.names, self.chain.priors, self.chain.log_evidence
+        return Flow(*about, maf, self.masses, loc, scale, members, self.layout, self.chain.latex)
 
     def _prepare(self, index: int, cluster: Cluster) -> list[Data]:
         weights: Floats = self.chain.weights[cluster.rows] * cluster.shares
         folds = self.folds[index, cluster.rows] = self._deal(weights)
         kept, weights = self._thinned(weights, DISTINCT_ROWS)
-        x, folds = self.chain.x[cluster.rows[kept]], folds[kept]
+        x, folds = self._x[cluster.rows[kept]], folds[kept]
         if not np.ptp(x, axis=0).all():
             raise self._flat(cluster)
-        self._unboundings.append(Unbounding.fit(x, weights, *self.chain.bounds.T))
-        y, log_slopes = self._unboundings[-1].forward(x)
+        unbounding = Unbounding.fit(x, weights, *self.layout.probit_box(self.chain.bounds).T)
+        self._unboundings.append(unbounding)
+        y, log_slopes = unbounding.forward(x)
+        ends = self.layout.ends(self.chain.bounds, unbounding.loc, unbounding.scale)
         log_det = log_slopes.sum(1) + np.log(self.masses[index] / cluster.shares[kept])
         share = self.masses[index] / self.size
 
@@ -115,7 +133,7 @@ class Ensemble:
             held_out = folds == member % FOLDS
             if held_out.all() or not held_out.any():
                 raise InputError(f"a few rows hold most of the weight of cluster {cluster.name}")
-            z, log_scale = self._whitened(y, weights * ~held_out, cluster)
+            z, log_scale = self._whitened(y, ends, weights * ~held_out, cluster)
             rows = z, log_det + log_scale, share
             batches = _rows(*rows, *self._batches(weights * ~held_out))
             parts.append(Data(batches, _rows(*rows, *self._validation(weights * held_out))))
@@ -130,15 +148,21 @@ class Ensemble:
         folds[order[np.argsort(weights[order], kind="stable")]] = np.arange(len(weights)) % FOLDS
         return folds
 
-    def _whitened(self, y: Floats, weights: Floats, cluster: Cluster) -> tuple[Floats, float]:
+    def _whitened(
+        self, y: Floats, ends: Floats, weights: Floats, cluster: Cluster
+    ) -> tuple[Floats, float]:
         """By the training rows alone, or validation would flatter the Gaussian."""
         mean = np.average(y, 0, weights)
+        covariance = np.atleast_2d(np.cov(y.T, aweights=weights))
+        linear = np.arange(len(mean)) >= self.layout.circular  # a shear would break a circle
+        covariance *= np.outer(linear, linear) | np.eye(len(mean), dtype=bool)
         try:
-            cholesky = np.linalg.cholesky(np.atleast_2d(np.cov(y.T, aweights=weights)))
+            cholesky = np.linalg.cholesky(covariance)
         except np.linalg.LinAlgError as error:
             raise self._flat(cluster) from error
         self._whitenings.append((mean, cholesky))
         z = linalg.solve_triangular(cholesky, (y - mean).T, lower=True)
+        z = with_limits(z, ends, mean[:, None], cholesky)
         return z.astype(np.float32), -np.log(np.diag(cholesky)).sum()
 
     def _batches(self, weights: Floats) -> tuple[Integers, Floats]:

@@ -2,18 +2,65 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from hotloop.flows import plots, report, storage
+import jax
+
+from hotloop.flows import plots, readers, report, storage
 from hotloop.flows.chain import Chain
 from hotloop.flows.ensemble import Data, Ensemble
+from hotloop.flows.fitter import Fitter, layout_for
 from hotloop.flows.maf import MAF, Params
-from hotloop.flows.statistics import analyse
+from hotloop.flows.sampled_prior import with_prior
+from hotloop.flows.settings import Settings
+from hotloop.flows.statistics import Statistics, analyse
 from hotloop.flows.stopping import Best
+from hotloop.loop import Chunk, Loop
 from hotloop.run import Recorder
 
 
+class Fits:
+    """A `Fitter` for each seed of a sweep. `kind` is the class of the MAF."""
+
+    def __init__(self, path: str | None, settings: Settings, kind: type[Any]) -> None:
+        chain_for = readers.reader(path, settings)
+        prepared = cache(lambda chain: with_prior(chain, settings.prior, settings))
+        layout = layout_for(prepared(chain_for(0))[0], settings)  # one, as seeds share a program
+
+        @cache
+        def fitter_for(seed: int) -> Fitter:
+            return Fitter(*prepared(chain_for(seed)), settings, seed, kind, layout)
+
+        self.fitter_for = fitter_for
+
+    def start(self, seed: int) -> tuple[Best, Data]:
+        return self.fitter_for(seed).start()
+
+    def finish(self, loop: Loop, initial: Callable[[Best, Any], Any], run: Recorder) -> None:
+        """Save the flow and its statistics. The prior's flow, or a larger one, runs `loop` too."""
+        fitter = self.fitter_for(seed := int(run.config["seed"]))
+        steps, every = fitter.settings.steps, fitter.settings.every
+        rates = jax.device_get(run.last.state.rates)
+
+        def train(best: Best, data: Data, restraint: float) -> Chunk:
+            state = initial(best, rates._replace(weight_decay=rates.weight_decay * restraint))
+            *_, last = loop.run(state, data, jax.random.key(seed), steps=steps, every=every)
+            return last
+
+        storage.save(fitter.flow(run.last), run.folder)  # in case what follows is cut short
+        flow, statistics = fitter.conclude(run.last, train)
+        storage.save(flow, run.folder)
+        _publish(run, fitter.ensemble, statistics)
+
+
+def _publish(run: Recorder, ensemble: Ensemble, statistics: Statistics) -> None:
+    run.show(report.summary(ensemble, statistics))
+    corner = plots.corner_drawing(ensemble.chain, statistics.samples, ensemble.layout)
+    run.finish(report.result(ensemble, statistics), corner=corner)
+
+
 class Fitting:
-    """The seed decides the folds and batches, and the example's chain."""
+    """For copies of the recipe from before `Fits`. It has `bounds=probit`, and does not grow."""
 
     def __init__(
         self,
@@ -40,7 +87,4 @@ class Fitting:
         ensemble = self.ensemble_for(seed)
         flow = ensemble.flow(self.maf, run.last.state.best.params)
         storage.save(flow, run.folder / storage.FILE_NAME)
-        statistics = analyse(ensemble, flow, seed)
-        run.show(report.summary(ensemble, statistics))
-        corner = plots.corner_drawing(ensemble.chain, statistics.samples)
-        run.finish(report.result(ensemble, statistics), corner=corner)
+        _publish(run, ensemble, analyse(ensemble, flow, seed))

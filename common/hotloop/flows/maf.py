@@ -25,12 +25,14 @@ MAX_LOG = 2.0  # of a layer's scale, and of a spline's relative sizes and slopes
 Params = Array
 
 
+@jax.tree_util.register_static  # so that it can travel with the data
 @dataclass(frozen=True)
 class MAF:
     dimensions: int
     layers: int
     width: int
     bins: int  # of a spline after each shift and scale; 0 for none
+    context: int = 0  # further inputs, on which the density is conditioned
 
     @classmethod
     def sized_for(cls, dimensions: int, layers: int, width: int | None, bins: int | None) -> "MAF":
@@ -49,17 +51,17 @@ class MAF:
         spread = np.concatenate(spreads, axis=None)
         return (generator.normal(size=(members, *self.shape)) * spread).astype(np.float32)
 
-    def log_prob(self, params: Params, x: Array) -> Array:
-        z, log_slopes = self.to_base(params, x)
+    def log_prob(self, params: Params, x: Array, context: Array = None) -> Array:
+        z, log_slopes = self.to_base(params, x, context)
         return (log_slopes - z**2 / 2 - LOG_SQRT_2PI).sum(-2)
 
-    def to_base(self, params: Params, x: Array) -> tuple[Array, Array]:
+    def to_base(self, params: Params, x: Array, context: Array = None) -> tuple[Array, Array]:
         """z, and terms that sum to log |det dz/dx|. One pass of each network."""
         xp = namespace(x)
 
         def layer(carry: tuple[Array, Array], params: Params) -> tuple[Array, Array]:
             x, log_slopes = carry
-            shift, log_scale, knots = self._network(params, x)
+            shift, log_scale, knots = self._network(params, x, context)
             z, log_slopes = (x - shift) * xp.exp(log_scale), log_slopes + log_scale
             if self.bins:
                 z, log_slope = splines.forward(z, knots)
@@ -70,7 +72,7 @@ class MAF:
         unroll = xp is not np and jax.default_backend() == "gpu"
         return fold(layer, (x, xp.zeros_like(x)), self._by_layer(params), unroll=unroll)
 
-    def from_base(self, params: Params, z: Array) -> Array:
+    def from_base(self, params: Params, z: Array, context: Array = None) -> Array:
         """Each pass of a network gets one more dimension right."""
         xp = namespace(z)
 
@@ -78,7 +80,7 @@ class MAF:
             z = xp.flip(z, -2)
 
             def settle(x: Array, dimension: Array) -> Array:
-                shift, log_scale, knots = self._network(params, x)
+                shift, log_scale, knots = self._network(params, x, context)
                 guess = (splines.inverse(z, knots) if self.bins else z) * xp.exp(-log_scale) + shift
                 return xp.where(np.arange(self.dimensions)[:, None] == dimension, guess, x)
 
@@ -86,14 +88,15 @@ class MAF:
 
         return fold(layer, z, self._by_layer(params), reverse=True)
 
-    def _network(self, params: Params, x: Array) -> tuple[Array, Array, Array]:
+    def _network(self, params: Params, x: Array, context: Array) -> tuple[Array, Array, Array]:
         """For each dimension, from the dimensions before it."""
         xp, ends = namespace(x), np.cumsum([mask.size for mask in self._masks])
         w_in, b_in, w_out, b_out = (
             part.reshape(*part.shape[:-1], *mask.shape)
             for part, mask in zip(xp.split(params, ends[:-1], -1), self._masks, strict=True)
         )
-        hidden = w_in @ xp.clip(x, -REACH, REACH) + b_in
+        inputs = xp.concatenate([context, x], -2) if self.context else x
+        hidden = w_in @ xp.clip(inputs, -REACH, REACH) + b_in
         hidden *= 0.5 + 0.5 * xp.tanh(hidden / 2)  # SiLU, in a form that cannot overflow
         outputs = w_out @ hidden + b_out
         shift, rest = outputs[..., : self.dimensions, :], outputs[..., self.dimensions :, :]
@@ -109,9 +112,11 @@ class MAF:
     def _masks(self) -> tuple[Array, ...]:
         """For weights and biases, in and out.
 
-        A hidden unit of degree d sees dimensions 0 to d, and speaks only to those after.
+        A hidden unit of degree d sees dimensions 0 to d, and speaks only to those after. The
+        context has the degree -1.
         """
-        order = np.arange(self.dimensions)
-        degrees = np.arange(self.width)[:, None] % max(self.dimensions - 1, 1)
+        order, lowest = np.arange(self.dimensions), -1 if self.context else 0
+        degrees = lowest + np.arange(self.width)[:, None] % max(self.dimensions - 1 - lowest, 1)
+        inputs = np.concatenate([np.full(self.context, -1), order])
         outputs = np.tile(order, 2 + splines.size(self.bins))[:, None]
-        return degrees >= order, degrees >= 0, outputs > degrees.T, outputs >= 0
+        return degrees >= inputs, degrees >= lowest, outputs > degrees.T, outputs >= 0

@@ -11,38 +11,39 @@ from hotloop.flows.statistics import Statistics
 
 def result(ensemble: Ensemble, statistics: Statistics) -> dict[str, Any]:
     chain = ensemble.chain
+    samples = ensemble.layout.unwrapped(statistics.samples, chain.bounds)
     record: dict[str, Any] = {
         "params": chain.names,
-        "mean": statistics.samples.mean(0),
-        "std": statistics.samples.std(0),
-        "priors": [str(prior) for prior in chain.priors],
+        "mean": samples.mean(0),
+        "std": samples.std(0),
+        "priors": _priors(ensemble, statistics),
         "rows": len(chain.x),
         "effective_rows": round(chain.effective_size),
         "clusters": {
             c.name: mass for c, mass in zip(ensemble.clusters, ensemble.masses, strict=True)
         },
     }
-    for name in ("valid_nll", "gain", "kl", "bmd"):
+    for name in ("valid_nll", "gain", "kl", "bmd", "log_evidence"):
         if estimate := getattr(statistics, name):
-            record |= {name: estimate.value, f"{name}_error": estimate.error}
+            record |= estimate.entries(name)
     optional = {
         "bmd_of_samples": statistics.bmd_of_samples,
         "test_nll": statistics.test_nll,
         "exact_entropy": chain.entropy,
-        "log_evidence": chain.log_evidence,
+        "nested_kl": chain.run.kl.value if chain.run else None,
     }
     record |= {name: value for name, value in optional.items() if value is not None}
-    notes = chain.notes + _why_no_kl(ensemble)
+    notes = chain.notes + statistics.notes
     return record | {"notes": notes, "warnings": chain.warnings + statistics.warnings}
 
 
 def summary(ensemble: Ensemble, statistics: Statistics) -> str:
-    chain, samples = ensemble.chain, statistics.samples
-    rows = []
-    for name, prior, x, drawn in zip(chain.names, chain.priors, chain.x.T, samples.T, strict=True):
+    chain, priors, rows = ensemble.chain, _priors(ensemble, statistics), []
+    columns = (ensemble.layout.unwrapped(x, chain.bounds).T for x in (chain.x, statistics.samples))
+    for name, prior, x, drawn in zip(chain.names, priors, *columns, strict=True):
         std = chain.mean((x - chain.mean(x)) ** 2) ** 0.5
-        both = _moments(chain.mean(x), std, std), _moments(drawn.mean(), drawn.std(), std)
-        rows.append([name, *both, str(prior)])
+        both = moments(chain.mean(x), std, std), moments(drawn.mean(), drawn.std(), std)
+        rows.append([name, *both, prior])
     table = tabulate(rows, ["parameter", "chain", "flow", "prior"], disable_numparse=True)
 
     masses = ", ".join(
@@ -58,23 +59,18 @@ def summary(ensemble: Ensemble, statistics: Statistics) -> str:
         "NLL of the test chains": test,
         "KL divergence": statistics.kl and f"{statistics.kl} nats",
         "model dimensionality": statistics.bmd,
+        "log evidence": statistics.log_evidence,
     }
     lines = tabulate([row for row in figures.items() if row[1]], tablefmt="plain")
-    return "\n".join(["", table, "", lines, "", *chain.notes, *_why_no_kl(ensemble)])
+    return "\n".join(["", table, "", lines, "", *chain.notes, *statistics.notes])
 
 
-def _moments(mean: float, std: float, scale: float) -> str:
+def moments(mean: float, std: float, scale: float) -> str:
     digits = max(int(np.log10(abs(mean) / scale + 1)), 0) + 3
     return f"{mean:.{digits}g} ± {std:.3g}"
 
 
-def _why_no_kl(ensemble: Ensemble) -> list[str]:
-    chain = ensemble.chain
-    unknown = [n for n, prior in zip(chain.names, chain.priors, strict=True) if not prior.known]
-    if not unknown:
-        return []
-    return [
-        f"KL and BMD are missing, since no prior that integrates to 1 is known for "
-        f"{', '.join(unknown)}, and samples cannot reveal it. Declare it, as in "
-        f"'priors={{{unknown[0]}:[MIN,MAX]}}' or 'priors={{{unknown[0]}:{{mean:M,std:S}}}}'."
-    ]
+def _priors(ensemble: Ensemble, statistics: Statistics) -> list[str]:
+    """A KL without a declared density is relative to samples of the prior."""
+    texts = [str(prior) for prior in ensemble.chain.priors]
+    return [text.replace("unknown", "sampled") for text in texts] if statistics.kl else texts

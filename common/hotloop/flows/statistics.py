@@ -1,24 +1,23 @@
 """What a fitted flow says of the posterior, how sure that is, and whether the fit is sound."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from hotloop.flows.backend import Floats
+from hotloop.flows import information
+from hotloop.flows.backend import Floats, Mask
 from hotloop.flows.chain import Chain, resampled
 from hotloop.flows.ensemble import FOLDS, Ensemble
+from hotloop.flows.estimates import Estimate, Summary
 from hotloop.flows.flow import Flow
 
 SAMPLES = 20_000
-
-
-class Estimate(NamedTuple):
-    value: float
-    error: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} ± {self.error:.3f}"
+_WHY_NO_EVIDENCE = (
+    "There is no evidence, since the likelihood times the prior does not follow the flow. "
+    "Either the sampler had more parameters or another prior, or the fit is too rough."
+)
+STIFF = 0.04  # nats between the log-densities of the chain's rows and the flow's samples
 
 
 @dataclass(frozen=True)
@@ -31,48 +30,78 @@ class Statistics:
     bmd: Estimate | None
     bmd_of_samples: float | None
     warnings: list[str]
+    notes: list[str]
+    optimism: float
+    log_evidence: Estimate | None
+    is_stiff: bool  # whether a larger model might do better
+    is_whole: bool  # whether the flow accounts for the chain's likelihood
+
+    def summary(self, chain: Chain) -> Summary:
+        fit = self.valid_nll, self.gain, chain.effective_size, self.optimism
+        words = chain.notes + self.notes, chain.warnings + self.warnings, chain.cuts
+        return Summary(*fit, self.kl, self.bmd, self.log_evidence, *words)
 
 
 def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     chain, generator = ensemble.chain, np.random.default_rng(seed)
     log_prob, held_out, gaussian, validated = _log_probs(ensemble, flow)
-    samples = flow.sample(SAMPLES, generator)
+    samples = flow.transform(_latin_hypercube(SAMPLES, len(chain.names), generator))
     of_samples = flow.log_prob(samples)
 
     def validation(values: Floats) -> Estimate:
         mean, share = np.average(values, weights=chain.weights * validated), chain.mean(validated)
         return Estimate(float(mean), chain.error(validated * (values - mean) / share))
 
-    kl = bmd = bmd_of_samples = None
-    if all(prior.known for prior in chain.priors):
-        kl, bmd = _information(chain, log_prob - flow.log_prior(chain.x), log_prob - held_out)
-        bmd_of_samples = 2 * float(np.var(of_samples - flow.log_prior(samples)))
-
     rows = resampled(chain.weights, SAMPLES, generator)
-    warnings = _misfits(
-        chain,
-        np.column_stack([chain.x[rows], log_prob[rows]]),
-        np.column_stack([samples, of_samples]),
+    distances = _distances(
+        np.column_stack([chain.x[rows], log_prob[rows]]), np.column_stack([samples, of_samples])
     )
-    beyond = np.maximum((samples < chain.x.min(0)).mean(0), (samples > chain.x.max(0)).mean(0))
-    if beyond.max() > 0.005 + 5 / chain.effective_size:
+    poor = distances > max(0.04, 2 / chain.effective_size**0.5)
+    is_stiff = bool(poor[:-1].any()) or _differ(chain, held_out, of_samples)
+    warnings = _misfits(chain, distances, poor) + _spills(chain, flow, samples)
+    if (optimism := validation(log_prob - held_out).value) > 0.2:
         warnings.append(
-            f"{beyond.max():.1%} of the flow's samples of {chain.names[beyond.argmax()]} lie past "
-            "the chain's last row. If there is a bound, declare it with priors="
-        )
-    if bmd and bmd_of_samples and abs(bmd_of_samples - bmd.value) > 3 * bmd.error + bmd.value / 5:
-        warnings.append(
-            f"the BMD is {bmd.value:.2f} on the chain's rows, but {bmd_of_samples:.3g} on the "
-            "flow's own samples: the flow's tails are not the chain's, so trust neither far"
-        )
-    if (gap := validation(log_prob - held_out).value) > 0.2:
-        warnings.append(
-            f"the flow fits its training rows {gap:.2f} nats better than held-out ones: "
+            f"the flow fits its training rows {optimism:.2f} nats better than held-out ones: "
             "it needs a longer chain, or fewer parameters"
         )
+
+    kl = bmd = bmd_of_samples = log_evidence = None
+    is_whole = False
+    notes = [] if flow.has_prior else [_why_no_kl(chain)]
+    if chain.log_evidence is not None:
+        log_evidence = Estimate(chain.log_evidence, chain.log_evidence_error or np.nan)
+    if flow.has_prior:
+        priors = flow.log_prior(chain.x), flow.log_prior(samples)
+        scores = information.Scores(log_prob, held_out, of_samples, *priors)
+        kl, bmd = information.kl_and_bmd(chain, flow, scores, warnings)
+        is_whole = information.is_whole(chain, scores)
+        bmd_of_samples = 2 * float(scores.information_of_samples.var())
+        if not log_evidence and chain.log_likelihood is not None:
+            log_evidence = information.log_evidence(chain, flow, scores, seed)
+            notes += [] if log_evidence else [_WHY_NO_EVIDENCE]
+
     test_nll = -chain.test.mean(flow.log_prob(chain.test.x)) if chain.test else None
-    nll, gain = validation(-held_out), validation(held_out - gaussian)
-    return Statistics(samples, nll, gain, test_nll, kl, bmd, bmd_of_samples, warnings)
+    return Statistics(
+        samples,
+        validation(-held_out),
+        validation(held_out - gaussian),
+        test_nll,
+        kl,
+        bmd,
+        bmd_of_samples,
+        warnings,
+        notes,
+        optimism,
+        log_evidence,
+        is_stiff,
+        is_whole,
+    )
+
+
+def _latin_hypercube(count: int, dimensions: int, generator: np.random.Generator) -> Floats:
+    """Even along each axis, which takes most of the noise out of a mean log-density."""
+    strata = generator.permuted(np.tile(np.arange(count), (dimensions, 1)), axis=1).T
+    return (strata + generator.uniform(size=strata.shape)) / count
 
 
 def _log_probs(ensemble: Ensemble, flow: Flow) -> tuple[Floats, Floats, Floats, Floats]:
@@ -103,33 +132,49 @@ def _log_probs(ensemble: Ensemble, flow: Flow) -> tuple[Floats, Floats, Floats, 
     return log_prob, held_out, gaussian, validated
 
 
-def _information(chain: Chain, information: Floats, optimism: Floats) -> tuple[Estimate, Estimate]:
-    """KL and BMD: the mean of log(posterior / prior), and twice its variance."""
-    # A fit is too good on its training rows by about as much as it is too poor on new ones.
-    fair = information - optimism / 2
-    kl_error = np.hypot(chain.error(fair), chain.mean(optimism) / 2)
-
-    spread, fair_spread = (x - chain.mean(x) for x in (information, fair))
-    bmd = 2 * chain.mean(spread**2)  # not of `fair`, where one stray held-out row can dominate
-    # Another chain would give another flow. The second term is that change; in KL it cancels.
-    noise = chain.error(2 * spread**2 + 4 * spread)
-    bmd_error = np.hypot(noise, 2 * chain.mean(fair_spread**2) - bmd)
-    return Estimate(chain.mean(fair), kl_error), Estimate(bmd, bmd_error)
+def _differ(chain: Chain, of_rows: Floats, of_samples: Floats) -> bool:
+    """A flow that cannot follow the posterior is broader, so its own samples score lower."""
+    gap = chain.mean(of_rows) - of_samples.mean()
+    return bool(gap > max(STIFF, 2 * chain.error(of_rows)))
 
 
-def _misfits(chain: Chain, rows: Floats, samples: Floats) -> list[str]:
+def _spills(chain: Chain, flow: Flow, samples: Floats) -> list[str]:
+    rows, samples = (flow.layout.unwrapped(x, chain.bounds) for x in (chain.x, samples))
+    beyond = np.maximum((samples < rows.min(0)).mean(0), (samples > rows.max(0)).mean(0))
+    if beyond.max() <= 0.005 + 5 / chain.effective_size:
+        return []
+    return [
+        f"{beyond.max():.1%} of the flow's samples of {chain.names[beyond.argmax()]} lie past "
+        "the chain's last row. If there is a bound, declare it with priors="
+    ]
+
+
+def _why_no_kl(chain: Chain) -> str:
+    unknown = [n for n, prior in zip(chain.names, chain.priors, strict=True) if not prior.known]
+    return (
+        f"KL and BMD are missing, since no prior that integrates to 1 is known for "
+        f"{', '.join(unknown)}, and a posterior cannot reveal it. Declare it, as in "
+        f"'priors={{{unknown[0]}:[MIN,MAX]}}' or 'priors={{{unknown[0]}:{{mean:M,std:S}}}}', "
+        "or pass its samples as prior=CHAIN."
+    )
+
+
+def _distances(rows: Floats, samples: Floats) -> Floats:
     """Kolmogorov-Smirnov distances, of each parameter and of the log-density."""
     distances = []
     for ours, theirs in zip(np.sort(samples.T), np.sort(rows.T), strict=True):
         below, up_to = np.searchsorted(theirs, ours, "left"), np.searchsorted(theirs, ours, "right")
         ranks = np.arange(len(ours))
         distances.append(max(abs(below - ranks).max(), abs(up_to - ranks).max()) / len(ours))
-    limit = max(0.04, 2 / chain.effective_size**0.5)
-    names = [*chain.names, "the log-density"]
-    if not (poor := [name for name, far in zip(names, distances, strict=True) if far > limit]):
+    return np.array(distances)
+
+
+def _misfits(chain: Chain, distances: Floats, poor: Mask) -> list[str]:
+    if not poor.any():
         return []
+    names = np.array([*chain.names, "the log-density"])[poor]
     return [
-        f"the fit is poor: chain and flow differ in the distribution of {', '.join(poor)}, by up "
+        f"the fit is poor: chain and flow differ in the distribution of {', '.join(names)}, by up "
         f"to {max(distances):.0%}, and KL will be too low. See corner.png. Try bins=8, more "
         "layers or clusters, or bounds for any sharp edge."
     ]

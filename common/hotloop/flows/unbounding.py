@@ -30,18 +30,20 @@ class Unbounding(NamedTuple):
     def fit(cls, x: Floats, weights: Floats, low: Floats, high: Floats) -> Self:
         mean = np.average(x, 0, weights)
         std = np.average((x - mean) ** 2, 0, weights) ** 0.5
-        shift, stretch = np.transpose(list(map(_fit, (low - mean) / std, (high - mean) / std)))
+        shift, stretch = np.transpose(
+            list(map(fit_truncated_normal, (low - mean) / std, (high - mean) / std))
+        )
         return cls(low, high, mean + std * shift, std * stretch)
 
-    def forward(self, x: Array) -> tuple[Array, Array]:
-        """y, and log dy/dx. A point on or past a bound is moved just inside it."""
+    def forward(self, x: Array, margin: float = 0) -> tuple[Array, Array]:
+        """y, and log dy/dx. A point within `margin` scales of a bound is moved inward."""
         xp = namespace(x)
         t = (x - self.loc) / self.scale
         if not np.isfinite([self.low, self.high]).any():
             return t, xp.zeros_like(t) - np.log(self.scale)
         a, b = self._limits()
-        margin = 64 * xp.finfo(t.dtype).eps
-        t = xp.clip(t, a + margin * (1 + abs(a)), b - margin * (1 + abs(b)))
+        least = 64 * xp.finfo(t.dtype).eps
+        t = xp.clip(t, a + margin + least * (1 + abs(a)), b - margin - least * (1 + abs(b)))
         total = log_mass(a, b)
         y = _probit(log_mass(a, t) - total, log_mass(-b, -t) - total)
         return y, (y - t) * (y + t) / 2 - (total + np.log(self.scale))
@@ -59,7 +61,7 @@ class Unbounding(NamedTuple):
         return np.clip([(end - self.loc) / self.scale for end in self[:2]], -_FAR, _FAR)
 
 
-def _fit(low: float, high: float) -> tuple[float, float]:
+def fit_truncated_normal(low: float, high: float) -> tuple[float, float]:
     """Maximum likelihood, for points of mean 0 and variance 1."""
     if min(-low, high) > _UNTOUCHED:
         return 0.0, 1.0

@@ -20,7 +20,7 @@ def completed(
         for key, value in values.items()
     }
     for key, neutral in NEWER_KEYS.items():  # an earlier recipe may use today's config
-        if key not in schema.model_fields and values.get(key) == neutral:
+        if key in values and key not in schema.model_fields and values[key] == neutral:
             del values[key]
     if issubclass(schema, ResumableConfig) and has_our_init(schema):
         if "start_from" in values:

@@ -15,8 +15,10 @@ _GAINED: dict[str, dict[str, tuple[Any, Any]]] = {
         "range": (None, [0, 65535]),
     },
 }
-# Keys that a recipe has gained, with the value at which a copy from before does the same work.
-NEWER_KEYS = {"train": "all"}
+# Keys that a recipe has gained, with the value that a copy from before may ignore.
+NEWER_KEYS = {"train": "all", "prior": None, "grow": True, "bounds": "truncate"}
+# What a flow's run had, if it is older than these keys.
+_EARLIER_FLOWS = {"bounds": "probit", "grow": False, "temperature": 1}
 
 
 def mark_as_new(config: dict[str, Any]) -> None:
@@ -32,6 +34,12 @@ def migrate(stored: dict[str, Any]) -> None:
     for _, group, gained in _groups(stored):
         if next(iter(gained)) not in group:
             group |= {key: earlier for key, (_, earlier) in gained.items()}
+
+
+def earlier_defaults(stored: dict[str, Any], composed: dict[str, Any]) -> dict[str, Any]:
+    """For keys that are newer than the run, where today's default would change it."""
+    is_early_flow = "test_chains" in stored and "bounds" not in stored
+    return {key: x for key, x in _EARLIER_FLOWS.items() if is_early_flow and key in composed}
 
 
 def keep_stored(stored: dict[str, Any], config: dict[str, Any], named: Collection[str]) -> None:

@@ -58,14 +58,15 @@ def continued_config(
     # A recipe's own YAML files may be older than this key.
     composed = {"init": None} | composed if "init" in stored else composed
     for key, neutral in migrations.NEWER_KEYS.items():
-        if key not in composed and stored.get(key) == neutral:
+        if key in stored and key not in composed and stored[key] == neutral:
             del stored[key]
     # The name alone does not tell, as a copy of a recipe may have been renamed.
     if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
         raise InputError(f"{folder} holds a run of another recipe, {other}")
     if foreign := [key for key in stored if key not in composed]:
         raise InputError(f"{folder} holds a run of another recipe, with the key {foreign[0]}")
-    stored = composed | stored  # a key that is newer than the run keeps its default
+    # A key that is newer than the run keeps its default.
+    stored = composed | migrations.earlier_defaults(stored, composed) | stored
 
     config = copy.deepcopy(stored)
     # A name that is no key, such as `experiment`, may have set anything.

@@ -46,6 +46,8 @@ def _protected(value: str, kinds: set[Any], multirun: bool) -> str:
     if int in kinds and all(re.fullmatch("0|-?[1-9][0-9]*", x) for x in value.split(",")):
         return value  # a count, or else a name
     is_container = kinds & {list, tuple, dict} and value.startswith(("[", "{"))
+    if is_container and re.search(r"\w\[", value) and _parsed(value) is None:
+        return quoted(value)  # Hydra has no names such as theta[0], so the key must parse it
     if is_container or (multirun and "," in value and not re.search(r"[\[({\\]", value)):
         return _TOKEN.sub(lambda token: _unless_text(token, value), value)
     is_sweep = multirun and re.search(r",|^\w+\(", value)

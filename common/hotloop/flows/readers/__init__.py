@@ -6,12 +6,19 @@ from pathlib import Path
 
 from hotloop.files import expanded
 from hotloop.flows.chain import Chain
-from hotloop.flows.readers import plain, samplers
+from hotloop.flows.readers import arrays, bilby, cosmosis, hdf5, plain, samplers, stan, ultranest
 from hotloop.flows.readers.selection import Selection
 from hotloop.flows.readers.table import Table
 from hotloop.inputs import InputError
 
-__all__ = ["Selection", "read", "reader"]
+__all__ = ["Selection", "read", "read_table", "reader"]
+
+_BY_SUFFIX = {
+    ".npz": arrays.read_npz,
+    ".npy": arrays.read_npy,
+    ".json": bilby.read_json,
+    ".json.gz": bilby.read_json,
+}
 
 
 def read(path: str | None, selection: Selection, seed: int = 0) -> Chain:
@@ -19,7 +26,7 @@ def read(path: str | None, selection: Selection, seed: int = 0) -> Chain:
     if path is None:
         return selection.apply(plain.curved(seed))
     try:
-        return selection.apply(_table(expanded(path).absolute()))
+        return selection.apply(read_table(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -30,7 +37,12 @@ def reader(path: str | None, selection: Selection) -> Callable[[int], Chain]:
     return cache(lambda seed: chain or read(None, selection, seed))
 
 
-def _table(path: Path) -> Table:
+def read_table(name: str) -> Table:
+    path = expanded(name).absolute()
+    if folder := ultranest.find_folder(path):
+        return ultranest.read(folder)
+    if not path.is_file() and (files := stan.chain_files(path)):
+        return stan.read(files)
     if found := samplers.find_root(path):
         return samplers.read_root(*found)
     if not path.exists():
@@ -38,10 +50,22 @@ def _table(path: Path) -> Table:
         if len(beside) != 1:
             raise InputError("there is no such file, and no chain with this root")
         path = beside[0]
-    if path.suffix.lower() == ".npz":
-        return plain.read_npz(path)
+    return _read_file(path)
+
+
+def _read_file(path: Path) -> Table:
+    for suffix, read in _BY_SUFFIX.items():
+        if path.name.lower().endswith(suffix):
+            return read(path)
     with path.open("rb") as file:
         start = file.read(4096)
+    if start.startswith(hdf5.SIGNATURE):
+        return hdf5.read(path)
     if b"\0" in start and not start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError("it is neither a text table nor an .npz file")
-    return samplers.read_anesthetic_csv(path) or plain.read_text(path)
+        raise InputError("it is neither a text table, nor an .npz, .npy, JSON or HDF5 file")
+    if files := stan.chain_files(path):
+        return stan.read(files)
+    for read_if_ours in (cosmosis.read, samplers.read_anesthetic_csv):
+        if (table := read_if_ours(path)) is not None:
+            return table
+    return plain.read_text(path)

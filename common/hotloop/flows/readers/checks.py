@@ -1,6 +1,5 @@
 """Faults in a chain that would otherwise surface as NaN, or as a wrong density."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -28,11 +27,6 @@ def numbers(column: NDArray[Any]) -> Floats:
     return np.asarray(pd.to_numeric(column.astype(str).astype(object), errors="coerce"), float)
 
 
-def is_text(column: NDArray[Any]) -> bool:
-    """Or empty. Numbers in a spelling that cannot be read are not: they must raise an error."""
-    return not any(re.match(r"\W*\d", cell) for cell in column[:1000].astype(str))
-
-
 def weights(table: Table, column: NDArray[Any], *, log: bool) -> Floats:
     """With the largest at 1."""
     values, name = numbers(column), "log-weight" if log else "weight"
@@ -53,6 +47,9 @@ def values(table: Table, name: str, prior: Prior, rows: Integers) -> Floats:
         raise InputError(
             f"{name} is not a finite number in {_rows(table, rows[bad])}; the first has {first!r}"
         )
+    if prior.periodic:  # a sampler need not wrap what it writes
+        around = (x < prior.low) | (x > prior.high)
+        x = np.where(around, prior.low + (x - prior.low) % (prior.high - prior.low), x)
     inside = np.clip(x, prior.low, prior.high)
     if (bad := abs(x - inside) > np.minimum(ROUNDING * abs(inside), x.std() / 1000)).any():
         raise InputError(
@@ -116,21 +113,6 @@ def warn_if_unlike_prior(chain: Chain) -> None:
                 f"{name} lies {far:.0f} standard deviations from its prior's mean. Was the "
                 "chain run with that prior? priors= describes a chain, and reweights nothing"
             )
-
-
-def chains_disagree(chain: Chain, which: Integers) -> bool:
-    """By Gelman and Rubin's R - 1: the variance of the chains' means, over that within them."""
-    masses = np.bincount(which, chain.weights)
-    if len(masses) < 2 or len(which) < 50 * len(masses):
-        return False
-    ratios = []
-    for x in chain.x.T:
-        means = np.bincount(which, chain.weights * x) / masses
-        ratios.append(means.var(ddof=1) / max(chain.mean((x - means[which]) ** 2), 1e-300))
-    if apart := max(ratios) > 0.2:
-        worst = chain.names[np.argmax(ratios)]
-        chain.warnings.append(f"the chains disagree: R - 1 is {max(ratios):.2g} for {worst}")
-    return apart
 
 
 def _rows(table: Table, rows: Integers) -> str:

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ from hotloop.reading import open_text
 
 def add_declarations(table: Table, root: Path) -> None:
     """A later file overrules an earlier one."""
-    readers = {
+    readers: dict[Path, Callable[[Table, Path], None]] = {
         root.with_name("log.param"): _montepython,
         Path(f"{root}.paramnames"): _paramnames,
         Path(f"{root}.ranges"): _ranges,
         Path(f"{root}.inputparams"): _cosmomc,
-        Path(f"{root}.updated.yaml"): _cobaya,
+        Path(f"{root}.properties.ini"): _temperature,
+        Path(f"{root}.updated.yaml"): lambda table, path: add_cobaya(table, _yaml(path)),
     }
     for path, read in readers.items():
         try:
@@ -33,18 +34,27 @@ def add_declarations(table: Table, root: Path) -> None:
             ) from error
 
 
+def add_getdist_names(table: Table, names: Any) -> None:
+    table.derived |= set(names.getDerivedNames())
+    table.latex |= {name.name: name.label for name in names.names if name.label}
+
+
+def add_getdist_ranges(table: Table, bounds: Any, source: str) -> None:
+    for name in bounds.names:
+        ends = bounds.getLower(name), bounds.getUpper(name)
+        _assume_uniform(table, name, *ends, source, periodic=name in bounds.periodic)
+
+
 def _paramnames(table: Table, path: Path) -> None:
     from getdist import ParamNames
 
-    table.derived |= set(ParamNames(str(path)).getDerivedNames())
+    add_getdist_names(table, ParamNames(str(path)))
 
 
 def _ranges(table: Table, path: Path) -> None:
     from getdist.parampriors import ParamBounds
 
-    bounds = ParamBounds(str(path))
-    for name in bounds.names:
-        _assume_uniform(table, name, bounds.getLower(name), bounds.getUpper(name), path)
+    add_getdist_ranges(table, ParamBounds(str(path)), path.name)
 
 
 def _montepython(table: Table, path: Path) -> None:
@@ -53,7 +63,7 @@ def _montepython(table: Table, path: Path) -> None:
         name, (_, low, high, _, _, role, *_) = ast.literal_eval(name), ast.literal_eval(entry)
         name = name.replace("*", "")  # as anesthetic has it
         low, high = (None if end == -1 and isinstance(end, int) else end for end in (low, high))
-        _assume_uniform(table, name, low, high, path)
+        _assume_uniform(table, name, low, high, path.name)
         if role.startswith("derived"):
             table.derived.add(name)
 
@@ -65,6 +75,12 @@ def _cosmomc(table: Table, path: Path) -> None:
         gaussian = Prior(mean=float(mean), std=float(std))
         table.priors[name] = gaussian.within(table.priors.get(name, Prior()))
         table.assumed.pop(name, None)
+    _temperature(table, path)
+
+
+def _temperature(table: Table, path: Path) -> None:
+    if found := re.search(r"(?m)^\s*temperature\s*=\s*(\S+)", _text(path)):
+        table.temperature = float(found[1])
 
 
 class _Loader(yaml.SafeLoader):  # type: ignore[misc]
@@ -74,10 +90,13 @@ class _Loader(yaml.SafeLoader):  # type: ignore[misc]
 _Loader.add_multi_constructor("", lambda *_: None)
 
 
-def _cobaya(table: Table, path: Path) -> None:
-    info = yaml.load(_text(path), _Loader)
+def _yaml(path: Path) -> Any:
+    return yaml.load(_text(path), _Loader)
+
+
+def add_cobaya(table: Table, info: Mapping[str, Any]) -> None:
     added = (info.get("post") or {}).get("add") or {}
-    params = dict(info.get("params"))
+    params = dict(info.get("params") or {})
     for name, changes in (added.get("params") or {}).items():
         params[name] = (
             {**(params.get(name) or {}), **changes} if isinstance(changes, dict) else None
@@ -85,42 +104,42 @@ def _cobaya(table: Table, path: Path) -> None:
     for name in table.columns:
         entry = params[name] if isinstance(params.get(name), Mapping) else {}
         table.assumed.pop(name, None)
+        if entry.get("latex"):
+            table.latex[name] = str(entry["latex"])
         if "prior" in entry:
-            table.priors[name] = _cobaya_prior(entry["prior"])
+            prior = _cobaya_prior(entry["prior"])
         else:
             table.derived.add(name)
             ends = {end: float(entry[end]) for end in ("min", "max") if entry.get(end) is not None}
-            table.priors[name] = Prior.model_validate({"dist": "unknown", **ends})
+            prior = Prior.model_validate({"dist": "unknown", **ends})
+        periodic = prior.periodic or bool(entry.get("periodic"))
+        table.priors[name] = prior.model_copy(update={"periodic": periodic})
     if external := [*(info.get("prior") or {}), *(added.get("prior") or {})]:
-        table.warnings.append(f"KL and BMD leave out the external priors: {', '.join(external)}")
+        table.cuts.append(f"Cobaya has external priors ({', '.join(external)})")
     sampler = (info.get("sampler") or {}).get("mcmc") or {}
-    if "post" not in info and float(sampler.get("temperature") or 1) != 1:
-        table.warnings.append("the chain was run at a raised temperature, and is fitted as it is")
+    if "post" not in info:  # which cools a chain itself
+        table.temperature = float(sampler.get("temperature") or 1)
 
 
 def _cobaya_prior(entry: Any) -> Prior:
     """`[min, max]`, or a distribution of scipy.stats."""
-    from scipy import stats
-
     given = dict(entry if isinstance(entry, Mapping) else zip(("min", "max"), entry, strict=True))
-    dist, _ = given.pop("dist", "uniform"), given.pop("periodic", None)
-    numbers = {key: float(value) for key, value in given.items()}
-    if "min" in numbers and "max" in numbers:
-        low, high = numbers["min"], numbers["max"]
-    elif isinstance(family := getattr(stats, dist, None), stats.rv_continuous):
-        low, high = family.support(**numbers)
-    else:
+    dist, has_ends = given.setdefault("dist", "uniform"), {"min", "max"} <= given.keys()
+    if has_ends and dist not in ("uniform", "loguniform") and not {"loc", "scale"} & given.keys():
+        low, high = float(given.pop("min")), float(given.pop("max"))
+        given |= {"loc": low, "scale": high - low}  # as Cobaya takes them, for any distribution
+    try:
+        return Prior.model_validate(given)
+    except ValueError:  # the chain can still be fitted
         return Prior()
-    if dist in ("norm", "halfnorm", "truncnorm") and ("min" not in numbers or "scale" in numbers):
-        return Prior(min=low, max=high, mean=numbers.get("loc", 0), std=numbers.get("scale", 1))
-    known = dist in ("uniform", "loguniform") and (dist == "uniform" or not numbers.get("loc"))
-    return Prior(dist=dist if known else "unknown", min=low, max=high)
 
 
-def _assume_uniform(table: Table, name: str, low: Any, high: Any, path: Path) -> None:
+def _assume_uniform(
+    table: Table, name: str, low: Any, high: Any, source: str, *, periodic: bool = False
+) -> None:
     if name in table.columns and low != high:  # equal ends mark a fixed parameter
-        table.priors[name] = Prior(min=low, max=high)
-        table.assumed[name] = path.name
+        table.priors[name] = Prior(min=low, max=high, periodic=periodic)
+        table.assumed[name] = source
 
 
 def _text(path: Path) -> str:

@@ -1,26 +1,19 @@
-"""Tables that no sampler laid out: delimited text, .npz archives, and the built-in example."""
+"""Tables that no sampler laid out: delimited text, and the built-in example."""
 
 import math
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hotloop.flows.readers.table import MAX_NUMBERS, Table
+from hotloop.flows.readers.table import Table, named, numbered
 from hotloop.inputs import InputError
-from hotloop.reading import (
-    Archive,
-    first_lines,
-    match_name,
-    open_npz,
-    open_text,
-    read_rows,
-    split_cells,
-)
+from hotloop.reading import first_lines, open_text, read_rows, split_cells
 
 SEPARATORS = ";\t|, "
-NAMES_ARRAYS = "names", "params", "columns", "param_names", "paramnames", "parameters"
+_GROUPED = re.compile(r"\('(\w+)', '([^']+)'.*\)")  # ArviZ's name: ('posterior', 'theta[0]', 0)
 
 
 def curved(seed: int, rows: int = 20_000) -> Table:
@@ -35,64 +28,37 @@ def curved(seed: int, rows: int = 20_000) -> Table:
 def read_text(path: Path) -> Table:
     with open_text(path) as file:
         lines = list(first_lines(file))
-        first, separator, header = _layout(lines)
-        file.seek(0)
-        for _ in range(first):
+    first, separator, header = _layout(lines)
+    notes = []
+    if header is None:
+        if separator == " ":
+            raise InputError(
+                "it has no header, and its first columns could be GetDist's weight and "
+                f"likelihood. Add a line of names, or a {path.stem}.paramnames."
+            )
+        header = numbered(len(split_cells(lines[first], separator)))
+        notes.append(f"The file has no header, so its columns are x0 to {header[-1]}.")
+    frame = frame_below(path, first, header, separator)
+
+    groups = {name: found for name in header if (found := _GROUPED.fullmatch(name))}
+    short = {name: found[2] for name, found in groups.items() if found[1] == "posterior"}
+    if others := sorted({found[1] for found in groups.values()} - {"posterior"}):
+        notes.append(f"These groups were not taken as parameters: {', '.join(others)}.")
+    names = [short.get(name, name) for name in header]
+    columns = named(names, [frame.iloc[:, i].to_numpy() for i in range(len(header))])
+    return Table(columns, derived=groups.keys() - short.keys(), aliases=short, notes=notes)
+
+
+def frame_below(path: Path, lines: int, header: list[str], separator: str) -> Any:
+    """The rows after so many lines."""
+    with open_text(path) as file:
+        for _ in range(lines):
             file.readline()
-        notes = []
-        if header is None:
-            if separator == " ":
-                raise InputError(
-                    "it has no header, and its first columns could be GetDist's weight and "
-                    f"likelihood. Add a line of names, or a {path.stem}.paramnames."
-                )
-            header = _numbered(len(split_cells(lines[first], separator)))
-            notes.append(f"The file has no header, so its columns are x0 to {header[-1]}.")
-        frame = read_rows(file, header, separator)
-    columns = [frame.iloc[:, i].to_numpy() for i in range(len(header))]
-    return Table(_named(header, columns), notes=notes)
+        return read_rows(file, header, separator)
 
 
-def read_npz(path: Path) -> Table:
-    """An array for each column, or a matrix of samples with perhaps an array of names."""
-    with open_npz(path, MAX_NUMBERS) as archive:
-        shapes = {name: archive.header(name)[0] for name in archive.names}
-        if sum(map(math.prod, shapes.values())) > MAX_NUMBERS:
-            raise InputError(f"it holds more than the limit of {MAX_NUMBERS:,} numbers")
-        matrices = [name for name, shape in shapes.items() if len(shape) > 1 and shape[1:] != (1,)]
-        if (samples := match_name("samples", shapes)) and len(shapes[samples]) > 1:
-            matrices = [samples]
-        if len(matrices) > 1 or (matrices and len(shapes[matrices[0]]) > 3):
-            held = ", ".join(f"{name} {shapes[name]}" for name in matrices)
-            raise InputError(f"it should hold one matrix, with a row for each sample, not {held}")
-        columns = _matrix_columns(archive, matrices[0]) if matrices else {}
-        sampled = set(columns)
-        lengths = [shape[0] for shape in shapes.values() if shape]
-        rows = len(next(iter(columns.values()))) if columns else max(lengths, default=0)
-        for name, shape in shapes.items():
-            if shape in ((rows,), (rows, 1)):
-                columns[name] = archive.read(name, text=True).ravel()
-            elif len(shape) == 1 and (shape[0] > 100 or "weight" in name.lower()):
-                raise InputError(f"{name} has {shape[0]:,} rows, but the samples have {rows:,}")
-    if not columns:
-        raise InputError("it holds no samples")
-    return Table(columns, derived=set(columns) - sampled if sampled else set())
-
-
-def _matrix_columns(archive: Archive, name: str) -> dict[str, Any]:
-    matrix, walkers = archive.read(name), {}
-    if matrix.ndim == 3:  # as from emcee. There are more steps than walkers
-        matrix = matrix.swapaxes(0, 1) if len(matrix) > matrix.shape[1] else matrix
-        walkers["chain"] = np.arange(1, len(matrix) + 1).repeat(matrix.shape[1])
-        matrix = matrix.reshape(-1, matrix.shape[2])
-    if len(matrix) < matrix.shape[1]:  # there are always more samples than parameters
-        matrix = matrix.T
-    names = _numbered(matrix.shape[1])
-    if found := next(filter(None, (match_name(n, archive.names) for n in NAMES_ARRAYS)), None):
-        names = archive.read(found, text=True).astype(str).ravel().tolist()
-        if len(names) != matrix.shape[1]:
-            raise InputError(f"{found} has {len(names)} names for {matrix.shape[1]} columns")
-    return _named(names, list(matrix.T)) | walkers
+def separator_of(line: str) -> str:
+    return next((s for s in SEPARATORS if len(split_cells(line.strip(), s)) > 1), ",")
 
 
 def _layout(lines: list[str]) -> tuple[int, str, list[str] | None]:
@@ -102,7 +68,7 @@ def _layout(lines: list[str]) -> tuple[int, str, list[str] | None]:
     if not body:
         raise InputError("it holds no rows")
     last = lines[body[-1]].strip()
-    separator = next((s for s in SEPARATORS if len(split_cells(last, s)) > 1), ",")
+    separator = separator_of(last)
     if separator == "\t" and len(last.split()) > last.count("\t") + 1 and _numeric(last.split()):
         separator = " "
     cells = {i: split_cells(lines[i].lstrip("# ").strip("\r\n"), separator) for i in filled}
@@ -136,14 +102,3 @@ def _numeric(cells: list[str]) -> bool:
         return True
 
     return 2 * sum(map(is_number, cells)) >= max(len(cells), 1)
-
-
-def _numbered(count: int) -> list[str]:
-    return [f"x{i}" for i in range(count)]
-
-
-def _named(names: list[str], columns: list[Any]) -> dict[str, Any]:
-    """A column without a name is the index that pandas or R wrote."""
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"more than one column is named {repeated[0]}")
-    return {name: column for name, column in zip(names, columns, strict=True) if name}

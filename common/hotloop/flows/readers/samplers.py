@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.flows.readers.declared import add_declarations
-from hotloop.flows.readers.table import Table
+from hotloop.flows.readers.table import LOGZERO, Table, named
 from hotloop.inputs import InputError
 from hotloop.reading import first_lines, match_name, open_text, read_rows, split_cells
 
@@ -64,8 +64,11 @@ def read_root(root: Path, only: Path | None) -> Table:
             if file.is_file():
                 _stage(file, Path(folder, f"run{suffix}"))
         table = _table(anesthetic.read_chains, f"{folder}/run")
+        if nested and _has_logzero(Path(folder)):
+            table.cuts.append("a region of logzero is no part of the run's prior")
 
     if not nested:
+        table.getdist = "logP" not in table.columns
         table.columns["chain"] = np.array([0, *chains])[table.columns["chain"].astype(int)]
     if others:
         table.notes.append(f"This is one chain of {others + 1}; input={root} reads them all.")
@@ -77,10 +80,13 @@ def read_anesthetic_csv(path: Path) -> Table | None:
     """None for any other table. This one has names, perhaps labels, and a line `,weights`."""
     with open_text(path) as file:
         above: list[str] = []
+        labels = ""
         for line in first_lines(file):
             if above and (mark := _WEIGHTS_LINE.fullmatch(line)):
                 break
-            if re.search(r"\w", line) and not line.lstrip('" ').lower().startswith("labels"):
+            if line.lstrip('" ').lower().startswith("labels"):
+                labels = line
+            elif re.search(r"\w", line):
                 above.append(line)
         else:
             return None
@@ -91,29 +97,56 @@ def read_anesthetic_csv(path: Path) -> Table | None:
     spellings = {match_name(name, header): name for name in ("logL", "nlive")}
     columns = frame.iloc[:, 2:].rename(columns=spellings)
     kind = anesthetic.NestedSamples if None not in spellings else anesthetic.Samples
-    return _table(lambda _: kind(columns, weights=frame.iloc[:, 1].to_numpy(float)), str(path))
+    table = _table(lambda _: kind(columns, weights=frame.iloc[:, 1].to_numpy(float)), str(path))
+    table.latex = _latex(dict(zip(header, split_cells(labels, mark[1]), strict=False)))
+    return table
+
+
+def from_anesthetic(samples: Any) -> Table:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        is_posterior = hasattr(samples, "logZ") and samples.beta == 1
+        log_evidence = float(samples.logZ()) if is_posterior else np.nan
+        weights = np.asarray(samples.get_weights(), float)
+    names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns.get_level_values(0)]
+    columns = named(names, [samples.iloc[:, i].to_numpy() for i in range(len(names))])
+    if hasattr(samples, "logZ") and not is_posterior:  # such as its `prior()`: plain samples
+        columns = {name: x for name, x in columns.items() if name not in ("logL", "nlive")}
+    labels = dict(zip(names, samples.get_labels(), strict=True)) if samples.islabelled() else {}
+    return Table(
+        columns,
+        weights,
+        markov=samples.isweighted()
+        and "nlive" not in names
+        and bool((weights == weights.round()).all()),
+        log_evidence=log_evidence if np.isfinite(log_evidence) else None,
+        latex=_latex(labels),
+    )
+
+
+def _latex(labels: dict[str, Any]) -> dict[str, str]:
+    found = {name: re.fullmatch(r"\$([^$]+)\$", str(x).strip()) for name, x in labels.items()}
+    return {name: label[1] for name, label in found.items() if label}
 
 
 def _table(read: Any, path: str) -> Table:
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
-            samples = read(path)
-            log_evidence = float(samples.logZ()) if hasattr(samples, "logZ") else np.nan
-            weights = np.asarray(samples.get_weights(), float)
+            return from_anesthetic(read(path))
     except (ValueError, IndexError, KeyError, TypeError, OSError) as error:
         reason = str(error).splitlines()[-1].replace(path, "ROOT").partition("; use `usecols`")[0]
         raise InputError(
             f"anesthetic cannot read it: {reason}. Is a line cut short, or a name missing?"
         ) from error
-    names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns.get_level_values(0)]
-    columns = {name: samples.iloc[:, i].to_numpy() for i, name in enumerate(names)}
-    return Table(
-        columns,
-        weights,
-        markov="nlive" not in columns and bool((weights == weights.round()).all()),
-        log_evidence=log_evidence if np.isfinite(log_evidence) else None,
-    )
+
+
+def _has_logzero(staged: Path) -> bool:
+    """anesthetic drops such rows. They are the first to die."""
+    for suffix, column in (("_dead-birth.txt", -2), ("dead-birth.txt", -4), ("ev.dat", -3)):
+        if (file := staged / f"run{suffix}").is_file():
+            return bool(np.loadtxt(file, max_rows=1, ndmin=1)[column] <= LOGZERO)
+    return False
 
 
 def _stage(source: Path, target: Path) -> None:

@@ -1,33 +1,22 @@
 """Pick a table's parameters, weights and rows, as the user asked."""
 
-import difflib
 import re
 from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
+import yaml
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from hotloop.flows.backend import Floats, Integers
 from hotloop.flows.chain import Chain, neighbour_lag
 from hotloop.flows.clusters import MAX_CLUSTERS
 from hotloop.flows.priors import Prior
-from hotloop.flows.readers import checks
-from hotloop.flows.readers.table import Table
-from hotloop.inputs import InputError, NonNegative
-from hotloop.reading import match_name
+from hotloop.flows.readers import checks, convergence, likelihoods, nested
+from hotloop.flows.readers.table import LOG_WEIGHT, WEIGHT, Table
+from hotloop.inputs import InputError, NonNegative, Positive
 
 NEGLIGIBLE = 1e-14  # of the largest weight
-
-# Column names, in lower case and without punctuation.
-_WEIGHT = "(sample|importance|posterior)?weights?|wts?|multiplicity"
-_LOG_WEIGHT = "(log|ln)(weights?|wts?|w)"
-_LOG_LIKELIHOOD = "(log|ln)(l|like|likelihood)"
-_BOOKKEEPING = re.compile(
-    f"{_WEIGHT}|{_LOG_WEIGHT}|{_LOG_LIKELIHOOD}|chain|walker|draw|step|iteration|index|unnamed0|"
-    "(log|ln)(z|zerr|vol)|ncall|clusters?|labels?|nlive|loglbirth|chi2.*|minuslog.*|lp|"
-    "(log|ln)(p|prob|post|posterior|prior)"
-)
 
 
 class Selection(BaseModel):
@@ -41,12 +30,20 @@ class Selection(BaseModel):
     log_weight: str | None = None
     burn_in: NonNegative = 0
     test_chains: list[int] = []
+    skip_chains: list[int] = []
+    temperature: Positive | None = None
     clusters: int | str = "auto"
 
-    @field_validator("params", "test_chains", mode="before")
+    @field_validator("params", "test_chains", "skip_chains", mode="before")
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:
+        value = _parsed(value)
         return [value] if isinstance(value, str | int) else value
+
+    @field_validator("priors", mode="before")
+    @classmethod
+    def _text_is_a_dict(cls, value: Any) -> Any:
+        return _parsed(value)
 
     @field_validator("burn_in", mode="before")
     @classmethod
@@ -66,37 +63,55 @@ class Selection(BaseModel):
 
     def apply(self, table: Table) -> Chain:
         weights, weight_column = self._weights(table)
+        weights = likelihoods.cooled(
+            table, weights, temperature := self.temperature or table.temperature
+        )
         labelled = isinstance(self.clusters, str) and self.clusters != "auto"
-        label_column = _find(table, str(self.clusters), "clusters") if labelled else None
-        names = self._names(table, taken=(weight_column, label_column))
-        priors, live = self._priors(table, names), _live_points(table, weights)
+        label_column = table.find(str(self.clusters), "clusters") if labelled else None
+        sampled = table.sampled(but=(weight_column, label_column))
+        names = self._names(table, sampled)
+        priors, live = self._priors(table, names), nested.live_points(table, weights)
         train, test = self._rows(table, weights, nested=live is not None)
 
-        def chain_of(rows: Integers) -> Chain:
+        def chain_of(rows: Integers, weights: Floats = weights) -> Chain:
             x = np.empty((len(rows), len(names)))
             for column, name, prior in zip(x.T, names, priors, strict=True):
                 column[:] = checks.values(table, name, prior, rows)
-            shown, shares = tuple(self.params or names), weights[rows] / weights[rows].sum()
-            return Chain(shown, x, shares, priors, notes=table.notes, warnings=table.warnings)
+            shares = weights[rows] / weights[rows].sum()
+            return Chain(tuple(names.values()), x, shares, priors)
 
         chain = chain_of(train)
         checks.require_density(chain)
         lag = neighbour_lag(chain.x) if live is None else 0
-        which = _numbered(table.chains[train])
-        if lag > 1 and not table.markov and not which.any():
+        numbers, which = _numbered(table.chains[train])
+        if lag > 1 and not table.markov and len(numbers) == 1:
             table.notes.append(f"The rows were taken as {lag} walkers, written in turn.")
             train = train[np.argsort(train % lag, kind="stable")]
-            chain = chain_of(train)
-        apart = checks.chains_disagree(chain, which)
+            chain, which = chain_of(train), train % lag
+
+        log_likelihood = likelihoods.of_rows(
+            table, dict(zip(names, priors, strict=True)), temperature
+        )
+        whole = log_likelihood is not None and set(sampled) <= set(names)
         chain = replace(
             chain,
-            correlated=table.markov or lag > 0 or apart,
-            live=None if live is None else live[train],
             labels=checks.labels(table, label_column, train) if label_column else None,
-            log_evidence=table.log_evidence if live is None else _log_evidence(table),
+            log_evidence=table.log_evidence,
+            log_evidence_error=table.log_evidence_error,
+            log_likelihood=log_likelihood[train] if whole and log_likelihood is not None else None,
             entropy=table.entropy if len(names) == len(table.columns) else None,
             test=chain_of(test) if len(test) else None,
+            notes=table.notes,
+            warnings=table.warnings,
+            latex={shown: table.latex[n] for n, shown in names.items() if n in table.latex},
+            cuts=table.cuts + likelihoods.cuts(table, list(names)),
         )
+        if live is not None:
+            chain = nested.with_run(chain, table, train, live, chain_of)
+        apart = convergence.chains_disagree(chain, which, numbers)
+        if not apart and (table.markov or lag):
+            convergence.warn_of_burn_in(chain, which)
+        chain = replace(chain, correlated=table.markov or lag > 0 or apart)
         checks.warn_if_short(chain)
         checks.warn_if_unlike_prior(chain)
         return chain
@@ -106,12 +121,12 @@ class Selection(BaseModel):
         if self.weight and self.log_weight:
             raise InputError("set weight or log_weight, not both")
         if chosen := self.weight or self.log_weight:
-            name = _find(table, chosen, "weight" if self.weight else "log_weight")
+            name = table.find(chosen, "weight" if self.weight else "log_weight")
             return checks.weights(table, table.columns[name], log=not self.weight), name
         if table.weights is not None:
             return checks.weights(table, table.weights, log=False), None
-        logs = _matching(table, _LOG_WEIGHT)
-        names = logs + _matching(table, _WEIGHT)
+        logs = table.matching(LOG_WEIGHT)
+        names = logs + table.matching(WEIGHT)
         found = [checks.weights(table, table.columns[name], log=name in logs) for name in names]
         if not all(np.allclose(other, found[0], 1e-3, 1e-6) for other in found):
             raise InputError(f"{' and '.join(names)} disagree; choose with weight= or log_weight=")
@@ -123,29 +138,29 @@ class Selection(BaseModel):
                 "the column w was not taken as the weight; if it is, add weight=w"
             )
         table.notes.append("No column is named weight or log_weight, so all rows count alike.")
-        return np.ones(len(next(iter(table.columns.values())))), None
+        return np.ones(len(table)), None
 
-    def _names(self, table: Table, taken: tuple[str | None, ...]) -> list[str]:
-        if self.params:
-            names = [_find(table, name, "params") for name in self.params]
-            if repeated := [name for name in names if names.count(name) > 1]:
-                raise InputError(f"params names {repeated[0]} twice")
-            return names
-        names = [name for name in table.columns if name not in (*taken, *table.derived)]
-        skipped = [
-            name
-            for name in names
-            if _BOOKKEEPING.fullmatch(_plain(name)) or checks.is_text(table.columns[name])
-        ]
-        if skipped and table.weights is None:
-            table.notes.append(f"Not taken as parameters: {', '.join(skipped)}.")
-        if not (names := [name for name in names if name not in skipped]):
-            raise InputError("it has no column of parameters")
+    def _names(self, table: Table, sampled: list[str]) -> dict[str, str]:
+        """The columns to fit, and the name that the user has for each."""
+        if not self.params:
+            skipped = [n for n in table.columns if n not in (*sampled, *table.derived)]
+            if skipped and table.weights is None:
+                table.notes.append(f"Not taken as parameters: {', '.join(skipped)}.")
+            if not sampled:
+                raise InputError("it has no column of parameters")
+            return dict(zip(sampled, sampled, strict=True))
+        names: dict[str, str] = {}
+        for wanted in self.params:
+            for name in (found := table.find_all(wanted, "params")):
+                if name in names:
+                    raise InputError(f"params names {name} twice")
+                names[name] = wanted if len(found) == 1 else name
         return names
 
-    def _priors(self, table: Table, names: list[str]) -> tuple[Prior, ...]:
+    def _priors(self, table: Table, names: dict[str, str]) -> tuple[Prior, ...]:
         priors = {name: table.priors.get(name, Prior()) for name in table.columns}
-        declared = {_find(table, name, "priors"): p for name, p in (self.priors or {}).items()}
+        given = (self.priors or {}).items()
+        declared = {name: p for wanted, p in given for name in table.find_all(wanted, "priors")}
         for name, prior in declared.items():
             try:
                 priors[name] = prior.within(priors[name])
@@ -153,6 +168,9 @@ class Selection(BaseModel):
                 raise InputError(
                     f"priors.{name} does not fit the chain's own bounds, {priors[name]}"
                 ) from error
+        for name in names:
+            if priors[name].periodic and not np.isfinite(priors[name].high - priors[name].low):
+                raise InputError(f"{name} is periodic, so its prior needs a min and a max")
         assumed = [n for n in names if n in table.assumed and n not in declared and priors[n].known]
         if assumed:
             table.notes.append(
@@ -160,9 +178,8 @@ class Selection(BaseModel):
                 f"{', '.join(assumed)}. If they were not, declare the priors with priors=."
             )
         if derived := [name for name in assumed if name in table.derived]:
-            table.warnings.append(
-                f"the real prior of a derived parameter ({', '.join(derived)}) is seldom uniform "
-                "over its range, as KL and BMD take it to be"
+            table.cuts.append(
+                f"the prior of a derived parameter ({', '.join(derived)}) is seldom uniform"
             )
         return tuple(priors[name] for name in names)
 
@@ -177,60 +194,30 @@ class Selection(BaseModel):
             rows = np.flatnonzero(chains == chain)
             kept[rows[: int(self.burn_in * (len(rows) if self.burn_in < 1 else 1))]] = False
         kept &= weights > NEGLIGIBLE * weights.max(where=kept, initial=0)
-        if missing := [n for n in self.test_chains if not (kept & (chains == n)).any()]:
-            raise InputError(f"test_chains names chain {missing[0]}, which has no rows")
+        for key in ("test_chains", "skip_chains"):
+            if missing := [n for n in getattr(self, key) if not (kept & (chains == n)).any()]:
+                raise InputError(f"{key} names chain {missing[0]}, which has no rows")
+        kept &= ~np.isin(chains, self.skip_chains)
         testing = np.isin(chains, self.test_chains)
         if not (kept & ~testing).any():
-            raise InputError("burn_in and test_chains leave no rows to fit")
+            raise InputError("burn_in, skip_chains and test_chains leave no rows to fit")
         train = np.flatnonzero(kept & ~testing)
-        by_chain = np.argsort(_numbered(chains[train]), kind="stable")
+        by_chain = np.argsort(_numbered(chains[train])[1], kind="stable")
         return train[by_chain], np.flatnonzero(kept & testing)
 
 
-def _live_points(table: Table, weights: Floats) -> Floats | None:
-    """Of a nested run. Its likelihood only rises, and its weights show how fast the volume fell."""
-    names = _matching(table, _LOG_LIKELIHOOD)
-    if not names or table.columns[names[0]].dtype.kind != "f":
-        return None
-    log_l = table.columns[names[0]]
-    if (log_l[1:] < log_l[:-1]).any():
-        return None
-    if column := match_name("nlive", table.columns):
-        return np.maximum(checks.numbers(table.columns[column]), 1)
-    bulk = (weights > 1e-3) & np.isfinite(log_l)
-    falls = -np.diff(np.log(weights[bulk]) - log_l[bulk])
-    if len(falls) and np.ptp(weights[bulk]) > 0 and 0 < np.percentile(falls, 10) < 0.1:
-        return np.full(len(weights), 1 / np.median(falls))
-    return None
-
-
-def _log_evidence(table: Table) -> float | None:
-    """dynesty keeps a running value."""
-    if table.log_evidence is None and (names := _matching(table, "(log|ln)z")):
-        last = float(checks.numbers(table.columns[names[0]])[-1])
-        return last if np.isfinite(last) else None
-    return table.log_evidence
-
-
-def _numbered(chains: Any) -> Integers:
+def _numbered(chains: Any) -> tuple[Any, Integers]:
     return np.unique(
         chains if chains.dtype.kind in "iuf" else chains.astype(str), return_inverse=True
-    )[1]
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def _matching(table: Table, pattern: str) -> list[str]:
-    return [name for name in table.columns if re.fullmatch(pattern, _plain(name))]
-
-
-def _find(table: Table, wanted: str, key: str) -> str:
-    if name := match_name(wanted.removesuffix("*"), table.columns):
-        return name
-    guesses = "".join(
-        f" (did you mean {n}?)" for n in difflib.get_close_matches(wanted, table.columns, 1)
     )
-    listing = ", ".join(list(table.columns)[:60])
-    raise InputError(f"{key} names {wanted}, which is no column{guesses}. It has {listing}")
+
+
+def _parsed(value: Any) -> Any:
+    """Hydra leaves a list or a dict as text, if it has a name such as theta[0]."""
+    if not (isinstance(value, str) and value.startswith(("[", "{"))):
+        return value
+    text = re.sub(r"""(?<![\w."'])\w[\w.]*\[[\w, ]+\]""", r'"\g<0>"', value).replace(":", ": ")
+    try:
+        return yaml.load(text, yaml.BaseLoader if value.startswith("[") else yaml.SafeLoader)
+    except yaml.YAMLError as error:
+        raise ValueError("has brackets or quotes that do not pair up") from error

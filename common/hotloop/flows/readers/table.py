@@ -1,5 +1,8 @@
 """What every reader returns: all of a file's columns, unchecked."""
 
+import difflib
+import re
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +11,22 @@ from numpy.typing import NDArray
 
 from hotloop.flows.backend import Floats
 from hotloop.flows.priors import Prior
+from hotloop.inputs import InputError
 from hotloop.reading import match_name
 
 MAX_NUMBERS = 2**29
+LOGZERO = -1e29  # samplers write a likelihood of zero as a logarithm below this
+
+# Column names, in lower case and without punctuation.
+WEIGHT = "(sample|importance|posterior)?weights?|wts?|multiplicity"
+LOG_WEIGHT = "(log|ln)(weights?|wts?|w)"
+LOG_LIKELIHOOD = "(log|ln)(l|like|likelihood)"
+LOG_POSTERIOR = "(log|ln)(p|prob|post|posterior)"
+_BOOKKEEPING = re.compile(
+    f"{WEIGHT}|{LOG_WEIGHT}|{LOG_LIKELIHOOD}|{LOG_POSTERIOR}|(log|ln)(prior|z|zerr|vol)|"
+    "chain|walker|draw|step|iteration|index|unnamed0|ncall|clusters?|labels?|nlive|loglbirth|"
+    "chi2.*|minuslog.*|lp|diverging|potentialenergy|acceptprob|numsteps"
+)
 
 
 @dataclass
@@ -25,6 +41,15 @@ class Table:
     entropy: float | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    log_evidence_error: float | None = None
+    latex: dict[str, str] = field(default_factory=dict)  # without dollar signs
+    aliases: dict[str, str] = field(default_factory=dict)  # other names that find a column
+    cuts: list[str] = field(default_factory=list)  # signs that the prior is not `priors`
+    temperature: float = 1
+    getdist: bool = False  # whose logL is the log-posterior, less the priors' constants
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values()), ()))
 
     @property
     def chains(self) -> NDArray[Any]:
@@ -32,4 +57,59 @@ class Table:
         for name in ("chain", "walker"):
             if column := match_name(name, self.columns):
                 return self.columns[column]
-        return np.ones(len(next(iter(self.columns.values()))), int)
+        return np.ones(len(self), int)
+
+    def sampled(self, but: tuple[str | None, ...] = ()) -> list[str]:
+        """The columns that are fitted by default."""
+        names = [name for name in self.columns if name not in (*but, *self.derived)]
+        return [n for n in names if not is_bookkeeping(n) and not _is_text(self.columns[n])]
+
+    def matching(self, pattern: str) -> list[str]:
+        return [name for name in self.columns if re.fullmatch(pattern, _plain(name))]
+
+    def floats(self, pattern: str) -> Floats | None:
+        """The first column of real numbers whose name matches."""
+        found = (self.columns[name] for name in self.matching(pattern))
+        return next((np.asarray(x, float) for x in found if x.dtype.kind in "iuf"), None)
+
+    def find(self, wanted: str, key: str) -> str:
+        """The column that the user's `key` means by `wanted`."""
+        if name := match_name(wanted.removesuffix("*"), self.columns):
+            return name
+        if alias := match_name(wanted, self.aliases):
+            return self.aliases[alias]
+        close = difflib.get_close_matches(wanted, self.columns, 1)
+        guess = f" (did you mean {close[0]}?)" if close else ""
+        listing = ", ".join(list(self.columns)[:60])
+        raise InputError(f"{key} names {wanted}, which is no column{guess}. It has {listing}")
+
+    def find_all(self, wanted: str, key: str) -> list[str]:
+        """The name of a vector stands for its elements: theta[0], or Stan's theta.1."""
+        element = re.compile(rf"{re.escape(wanted)}(\[.+\]|(\.\d+)+)")
+        elements = [name for name in self.columns if element.fullmatch(name)]
+        return elements if elements and wanted not in self.columns else [self.find(wanted, key)]
+
+
+def is_bookkeeping(name: str) -> bool:
+    """Stan ends the names of its own columns with two underscores."""
+    return bool(_BOOKKEEPING.fullmatch(_plain(name))) or name.endswith("__")
+
+
+def numbered(count: int) -> list[str]:
+    return [f"x{i}" for i in range(count)]
+
+
+def named(names: list[str], columns: list[Any]) -> dict[str, Any]:
+    """A column without a name is the index that pandas or R wrote."""
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"more than one column is named {repeated[0]}")
+    return {name: column for name, column in zip(names, columns, strict=True) if name}
+
+
+def _is_text(column: NDArray[Any]) -> bool:
+    """Or empty. Numbers in a spelling that cannot be read are not: they must raise an error."""
+    return not any(re.match(r"\W*\d", cell) for cell in column[:1000].astype(str))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())

@@ -1,0 +1,143 @@
+"""`fit` and `marginal`: flows from Python, with no Hydra and no run's folder."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from pydantic import ConfigDict, ValidationError
+
+from hotloop.flows import readers, training
+from hotloop.flows.chain import Chain
+from hotloop.flows.ensemble import Data
+from hotloop.flows.fitter import Fitter
+from hotloop.flows.flow import Flow
+from hotloop.flows.readers import objects
+from hotloop.flows.readers.table import Table
+from hotloop.flows.sampled_prior import with_prior
+from hotloop.flows.settings import Settings
+from hotloop.flows.stopping import Best
+from hotloop.inputs import InputError, NonNegative, Positive
+from hotloop.loop import Chunk
+
+DRAWN = 50_000  # from a flow, to fit a marginal of it
+
+
+class FitWarning(UserWarning):
+    """A result that is doubtful."""
+
+
+class Keywords(Settings):
+    model_config = ConfigDict(extra="forbid")
+
+    lr: Positive = 0.01
+    weight_decay: NonNegative = 0.05
+
+
+def fit(
+    samples: Any,
+    weights: Any = None,
+    names: Sequence[str] | None = None,
+    priors: Any = None,
+    *,
+    prior: Any = None,
+    log_likelihood: Any = None,
+    seed: int = 0,
+    **settings: Any,
+) -> Flow:
+    """A flow with its `statistics`. A later fit of the same shape compiles nothing.
+
+    Args:
+        samples: an array with a row for each, a data frame, a dict, a path, or an object of
+            anesthetic, GetDist or ArviZ. Keep the sampler's order.
+        weights: one for each row, or the name of a column.
+        names: of an array's columns; or, if they have names, those to fit.
+        priors: by name or in order, each as in the recipe, or a frozen distribution of SciPy.
+        prior: its samples, in any form that `samples` takes, or a `Flow`.
+        log_likelihood: of each row, for the evidence.
+        settings: the recipe's other keys, such as `burn_in` or `layers`.
+    """
+    is_path = isinstance(samples, str | os.PathLike)
+    table = readers.read_table(os.fspath(samples)) if is_path else objects.table_of(samples)
+    if names is not None:
+        names = [names] if isinstance(names, str) else list(map(str, names))
+        if not is_path and objects.has_no_names(samples):
+            objects.rename(table, names)
+        settings.setdefault("params", names)
+    if isinstance(weights, str):
+        settings["weight"] = weights
+    elif weights is not None:
+        table.weights = _column(table, weights, "weights")
+    if log_likelihood is not None:
+        table.columns = {"logL": _column(table, log_likelihood, "log_likelihood")} | {
+            name: x for name, x in table.columns.items() if name != "logL"
+        }
+        table.getdist = False
+    if priors is not None and not isinstance(priors, Mapping):
+        order = settings.get("params") or table.sampled()
+        if len(priors) != len(order):
+            raise InputError(f"there are {len(priors)} priors for {len(order)} parameters")
+        priors = dict(zip(order, priors, strict=True))
+
+    keywords = _checked(settings | {"priors": priors})
+    source = os.fspath(prior) if isinstance(prior, os.PathLike) else prior
+    flow = fit_chain(*with_prior(keywords.apply(table), source, keywords), keywords, seed)
+    warn(flow.statistics.warnings if flow.statistics else [])
+    return flow
+
+
+def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
+    """A flow of these parameters alone, fitted to samples. It keeps the prior and the evidence."""
+    names = [names] if isinstance(names, str) else list(names)
+    if tuple(names) == flow.names:
+        return flow
+    table = Table(dict(zip(flow.names, flow.sample(DRAWN, seed).T, strict=True)), np.ones(DRAWN))
+    table.priors, table.latex = dict(zip(flow.names, flow.priors, strict=True)), flow.latex
+    keywords, whole = _checked({"params": names}), flow.statistics
+    chain = replace(keywords.apply(table), log_evidence=flow.log_evidence)
+    chain = replace(chain, cuts=whole.cuts if whole else [])
+    prior = flow.prior and marginal(flow.prior, names, seed + 1)
+    part = fit_chain(chain, prior, keywords, seed)
+    if not (whole and part.statistics):
+        return part
+    warnings = list(dict.fromkeys(whole.warnings + part.statistics.warnings))
+    summary = replace(part.statistics, log_evidence=whole.log_evidence, warnings=warnings)
+    return replace(part, statistics=summary.worth(whole.effective_rows))
+
+
+def fit_chain(chain: Chain, prior: Chain | Flow | None, keywords: Keywords, seed: int) -> Flow:
+    loop = training.loop_with(keywords.patience)
+
+    def train(best: Best, data: Data, restraint: float) -> Chunk:
+        rates = np.float32(keywords.lr), np.float32(keywords.weight_decay) * restraint
+        state, key = training.initial(best, rates), jax.random.key(seed)
+        *_, last = loop.run(state, data, key, steps=keywords.steps, every=keywords.every)
+        return last
+
+    return Fitter(chain, prior, keywords, seed).fit(train).flow
+
+
+def warn(messages: list[str]) -> None:
+    for message in messages:
+        warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _column(table: Table, values: Any, what: str) -> Any:
+    values = np.asarray(values, float)
+    if values.ndim == 2 and "chain" in table.columns and len(values) > values.shape[1]:
+        values = values.T  # as emcee has them: steps, then walkers
+    if values.size != len(table):
+        raise InputError(f"{what} has {values.size:,} values, for {len(table):,} rows")
+    return values.ravel()
+
+
+def _checked(settings: dict[str, Any]) -> Keywords:
+    try:
+        return Keywords.model_validate(settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        message = first["msg"].removeprefix("Value error, ")
+        raise InputError(f"{'.'.join(map(str, first['loc']))}: {message}") from None

@@ -1,6 +1,6 @@
 """Measure the flow recipe's accuracy, error bars, speed and memory, and print Markdown tables.
 
-Run it on a quiet machine. It needs the `bench` extra. Planck and DES need --chains: see
+Run it on a quiet machine. It needs the `bench` extra. The real chains need --chains: see
 docs/benchmarks.md.
 """
 
@@ -16,11 +16,10 @@ from typing import Any
 import numpy as np
 
 import flow_peers
-from flow_cases import RUNS, TARGETS, curved, real_chains
-from flow_peers import RECIPE, Fit, fit
+from flow_cases import RUNS, TARGETS, along_the_limit, curved, marginals, real_chains, upper_limit
+from flow_peers import RECIPE, Fit, Measure, fit
 from harness import add_count, in_new_process, run_parts, seconds_and_peak_bytes, show
 from hotloop.flows.chain import Chain
-from hotloop.flows.statistics import analyse
 
 ROWS, TEST_ROWS = 10_000, 200_000
 FLOWJAX = {
@@ -35,8 +34,8 @@ def accuracy(args: argparse.Namespace) -> None:
         (kl, bmd), errors = target.kl_and_bmd(), []
         for seed in range(args.seeds):
             generator = np.random.default_rng([seed, 1])
-            ensemble, flow = fit(target.chain(target.draw(generator, ROWS)[0]), seed)
-            found, (x, log_prob) = analyse(ensemble, flow, seed), target.draw(generator, TEST_ROWS)
+            flow, found = fit(target.chain(target.draw(generator, ROWS)[0]), seed)
+            x, log_prob = target.draw(generator, TEST_ROWS)
             assert found.kl and found.bmd
             excess = (log_prob - flow.log_prob(x)).mean()
             errors.append([excess, abs(found.kl.value - kl), abs(found.bmd.value - bmd)])
@@ -46,10 +45,23 @@ def accuracy(args: argparse.Namespace) -> None:
 
     rows = []
     for name, chain in _real(args).items():
-        flows = [fit(chain, seed)[1] for seed in range(args.seeds)]
+        flows = [fit(chain, seed).flow for seed in range(args.seeds)]
         nll = [[_test_nll(chain, f.log_prob) for f in (flow, flow.untrained())] for flow in flows]
         rows.append([name, *map(_mean_and_worst, np.transpose(nll))])
     show("Real chains: NLL of the test chains", rows, ["chain", "trained", "untrained"])
+
+
+def bounds(args: argparse.Namespace) -> None:
+    rows = []
+    for correlation in (0.6, 0.95):
+        target, (points, truth) = upper_limit(correlation), along_the_limit(correlation)
+        errors = []
+        for seed in range(4 * args.seeds):
+            chain = target.chain(target.draw(np.random.default_rng([seed, 3]), ROWS)[0])
+            errors.append(abs(fit(chain, seed).flow.log_prob(points) - truth))
+        rows.append([correlation, _mean_and_worst(np.array(errors))])
+    title = f"The log-density on a bound: mean (worst) of {4 * args.seeds} seeds"
+    show(title, rows, ["correlation", "error"])
 
 
 def coverage(args: argparse.Namespace) -> None:
@@ -57,7 +69,7 @@ def coverage(args: argparse.Namespace) -> None:
     for name, simulate in RUNS.items():
         runs = []
         for seed in range(args.runs):
-            found = analyse(*fit(simulate(np.random.default_rng([seed, 2])), seed), seed)
+            found = fit(simulate(np.random.default_rng([seed, 2])), seed).statistics
             runs.append([found.kl, found.bmd])
         values, errors = np.transpose(np.array(runs))
         for label, misses, bars in zip(("KL", "BMD"), values - truth[:, None], errors, strict=True):
@@ -67,27 +79,39 @@ def coverage(args: argparse.Namespace) -> None:
     show(f"One-sigma errors over {args.runs} simulated runs", rows, headers)
 
 
-def race(peers: dict[str, Callable[[], Fit]], refits: int, args: argparse.Namespace) -> None:
-    """Each contestant in a new process, after its imports: a cold fit, and then warm ones."""
+def flowjax(args: argparse.Namespace) -> None:
+    """Each contestant in a new process, after its imports: a cold fit, and then two warm ones."""
     generator, target = np.random.default_rng(0), TARGETS["curved"]
     train, test = (target.chain(target.draw(generator, rows)[0]) for rows in (ROWS, TEST_ROWS))
     rows = []
     for case, chain in ({"curved": replace(train, test=test)} | _real(args)).items():
         if args.cases and case not in args.cases:
             continue
-        for name, peer in ({"ours": flow_peers.ours} | peers).items():
-            colds = args.rounds if refits else 1
-            runs = [in_new_process(_fits, peer, chain, i, refits) for i in range(colds)]
+        for name, peer in ({"ours": flow_peers.ours} | FLOWJAX).items():
+            runs = [in_new_process(_fits, peer, chain, i) for i in range(args.rounds)]
             seconds, nll = np.transpose(runs)
-            cold, warm = np.median(seconds[0]), np.median(seconds[-max(refits, 1) :])
+            cold, warm = np.median(seconds[0]), np.median(seconds[1:])
             if name == "ours":
                 ours = cold, warm
-            times = [cold, cold / ours[0]] + ([warm, warm / ours[1]] if refits else [])
+            times = cold, cold / ours[0], warm, warm / ours[1]
             rows.append([case, name, f"{nll.mean():.3f}", *times])
-    headers = ["case", "who", "test NLL", "cold s", "/ ours"] + (
-        ["warm s", "/ ours"] if refits else []
-    )
+    headers = ["case", "who", "test NLL", "cold s", "/ ours", "warm s", "/ ours"]
     show("From samples to a fitted flow", rows, headers)
+
+
+def margarine(args: argparse.Namespace) -> None:
+    """Each contestant once, in a new process, after its imports."""
+    peers, rows = {"ours": flow_peers.our_statistics, "margarine": flow_peers.margarine}, []
+    for case, (chain, *exact) in marginals(args.chains).items():
+        if args.cases and case not in args.cases:
+            continue
+        rows.append([case, "exact", *(f"{x:.3f}" for x in exact)])
+        for name, peer in peers.items():
+            seconds, *found = in_new_process(_measured, peer, replace(chain, run=None))
+            if name == "ours":
+                ours = seconds
+            rows.append([case, name, *(f"{x:.3f}" for x in found), seconds, seconds / ours])
+    show("From a nested run to a marginal KL", rows, ["case", "who", "KL", "BMD", "s", "/ ours"])
 
 
 def memory(args: argparse.Namespace) -> None:
@@ -100,13 +124,19 @@ def memory(args: argparse.Namespace) -> None:
     show("The whole recipe on a GetDist chain of a million rows", rows, ["D", "s", "peak GB"])
 
 
-def _fits(peer: Callable[[], Fit], chain: Chain, turn: int, refits: int) -> list[list[float]]:
+def _fits(peer: Callable[[], Fit], chain: Chain, turn: int) -> list[list[float]]:
     fit, rows = peer(), []
-    for seed in range(100 * turn, 100 * turn + 1 + refits):
+    for seed in range(100 * turn, 100 * turn + 3):
         began = time.perf_counter()
         log_prob = fit(chain, seed)
         rows.append([time.perf_counter() - began, _test_nll(chain, log_prob)])
     return rows
+
+
+def _measured(peer: Callable[[], Measure], chain: Chain) -> list[float]:
+    measure, began = peer(), time.perf_counter()
+    found = measure(chain, 0)
+    return [time.perf_counter() - began, *found]
 
 
 def _write_long_chain(folder: Path, dimensions: int) -> None:
@@ -132,18 +162,18 @@ def _mean_and_worst(values: Any) -> str:
 
 
 def main() -> None:
-    margarine = {"margarine": partial(flow_peers.margarine, 1e-3, 20)}
     parts: dict[str, Callable[[argparse.Namespace], None]] = {
         "memory": memory,
-        "flowjax": partial(race, dict(FLOWJAX), 2),
-        "margarine": partial(race, dict(margarine), 0),
+        "flowjax": flowjax,
+        "margarine": margarine,
         "accuracy": accuracy,
+        "bounds": bounds,
         "coverage": coverage,
     }
 
     def options(parser: argparse.ArgumentParser) -> None:
-        parser.add_argument("--chains", type=Path, help="has planck18_cosmomc and des_shear_cobaya")
-        parser.add_argument("--cases", nargs="+", choices=["curved", "Planck", "DES"])
+        parser.add_argument("--chains", type=Path, help="has the folders of the real chains")
+        parser.add_argument("--cases", nargs="+", choices=["curved", "Planck", "DES", "PolyChord"])
         add_count(parser, "--seeds", 5)
         add_count(parser, "--runs", 100)
         parser.add_argument("--colds", type=int, dest="rounds", default=3, help="as --rounds")

@@ -66,10 +66,35 @@ def _modes(generator: Generator, count: int) -> tuple[Floats, Floats]:
     return x, np.log(masses @ [mode.pdf(x) for mode in modes])
 
 
+def _ring(generator: Generator, count: int) -> tuple[Floats, Floats]:
+    radius, angle = generator.normal(1, 0.02, count), generator.uniform(0, 2 * np.pi, count)
+    x = radius[:, None] * np.column_stack([np.cos(angle), np.sin(angle)])
+    return x, stats.norm.logpdf(radius, 1, 0.02) - np.log(2 * np.pi * radius)
+
+
+def upper_limit(correlation: float) -> Target:
+    """A normal that is cut through its peak."""
+    normal = stats.multivariate_normal(cov=[[1, correlation], [correlation, 1]])
+
+    def draw(generator: Generator, count: int) -> tuple[Floats, Floats]:
+        x = normal.rvs(count, random_state=generator)
+        return x * np.sign(x[:, :1]), normal.logpdf(x) + math.log(2)
+
+    return Target(draw, [(0, 100), (-50, 50)])
+
+
+def along_the_limit(correlation: float) -> tuple[Floats, Floats]:
+    """Points on the bound, at the peak and a standard deviation to each side; and the truth."""
+    spread, deviations = (1 - correlation**2) ** 0.5, np.array([-1.0, 0, 1])
+    points = np.column_stack([np.zeros(3), spread * deviations])
+    return points, -math.log(math.pi * spread) - deviations**2 / 2
+
+
 TARGETS = {
     "curved": curved(2),
     "Gaussian in a box": Target(_boxed, [(-1, 2)] * 4),
     "three modes": Target(_modes, [(-10, 10)] * 2),
+    "thin ring": Target(_ring, [(-2, 2)] * 2),
 }
 
 
@@ -104,6 +129,18 @@ RUNS: dict[str, Callable[[Generator], Chain]] = {
     "nested": nested_run,
     "Metropolis": metropolis_run,
 }
+
+
+def marginals(folder: Path | None) -> dict[str, tuple[Chain, float, float]]:
+    """Parts of nested runs, with their exact KL and BMD."""
+    cases = {"curved": (nested_run(np.random.default_rng(0)), *curved(2).kl_and_bmd())}
+    if folder:  # a correlated normal, and an exponential that starts at its bound
+        box = {"x0": [-1, 1], "x1": [-1, 1], "x2": [0, 1]}
+        selection = readers.Selection.model_validate({"params": list(box), "priors": box})
+        entropy = math.log(2 * math.pi * math.e * 0.01 * 0.19**0.5) + 1 + math.log(0.1)
+        chain = readers.read(str(folder / "toy_polychord"), selection)
+        cases["PolyChord"] = chain, math.log(4) - entropy, 4
+    return cases
 
 
 def real_chains(folder: Path) -> dict[str, Chain]:

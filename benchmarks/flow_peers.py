@@ -1,53 +1,49 @@
-"""One interface to three ways of fitting a flow: `fit(chain, seed)` returns its log-density."""
+"""One interface to ours and the peers: `fit(chain, seed)` gives a log-density, or KL and BMD."""
 
 import contextlib
 import io
 from collections.abc import Callable
-from functools import cache
+from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from hotloop.files import shipped_recipes
-from hotloop.flows import Flow
+from hotloop.flows.api import Keywords, trainer
 from hotloop.flows.backend import Floats
 from hotloop.flows.chain import Chain, resampled
-from hotloop.flows.ensemble import Ensemble
-from hotloop.launch import Recipe, load_recipe
-from hotloop.loop import Loop
+from hotloop.flows.fitter import Fitted, Fitter
 
 LogProb = Callable[[Floats], Any]
 Fit = Callable[[Chain, int], LogProb]
+Measure = Callable[[Chain, int], tuple[float, float]]
 RECIPE = shipped_recipes()["flow"]
 
 
-_loops: dict[int, Loop] = {}  # by the number of dimensions, so that a second fit is warm
-
-
-@cache
-def recipe() -> tuple[Recipe, Any]:
-    loaded = load_recipe(RECIPE)
-    return loaded, loaded.configure()
-
-
-def fit(chain: Chain, seed: int) -> tuple[Ensemble, Flow]:
-    """The recipe's task, on a chain that is in memory, and without writing its results."""
-    loaded, cfg = recipe()
-    with mock.patch("hotloop.flows.readers.reader", return_value=lambda seed: chain):
-        task: Any = loaded.build(cfg)
-    loop, fitting = _loops.setdefault(len(chain.names), task.loop), task.finish.__self__
-    start = task.start(cfg.model_copy(update={"seed": seed}))
-    *_, last = loop.run(*start, steps=cfg.steps, every=cfg.every)
-    ensemble = fitting.ensemble_for(seed)
-    return ensemble, ensemble.flow(fitting.maf, last.state.best.params)
+def fit(chain: Chain, seed: int) -> Fitted:
+    """With the recipe's defaults."""
+    return Fitter(chain, None, Keywords(), seed).fit(trainer(Keywords(), seed))
 
 
 def ours() -> Fit:
-    recipe()
-    return lambda chain, seed: fit(chain, seed)[1].log_prob
+    """Without the statistics, as flowjax has none."""
+
+    def fit(chain: Chain, seed: int) -> LogProb:
+        fitter = Fitter(chain, None, Keywords(), seed)
+        return fitter.flow(trainer(Keywords(), seed)(*fitter.start(), 1)).log_prob
+
+    return fit
+
+
+def our_statistics() -> Measure:
+    def measure(chain: Chain, seed: int) -> tuple[float, float]:
+        found = fit(chain, seed).statistics
+        assert found.kl and found.bmd
+        return found.kl.value, found.bmd.value
+
+    return measure
 
 
 def flowjax(layers: int, batch_size: int, learning_rate: float) -> Fit:
@@ -75,17 +71,19 @@ def flowjax(layers: int, batch_size: int, learning_rate: float) -> Fit:
     return fit
 
 
-def margarine(learning_rate: float, patience: int) -> Fit:
-    """Its RealNVP, until its own early stopping ends it. It is given the prior's box."""
+def margarine() -> Measure:
+    """With the settings of its README. It is given the prior's box, and its exact density."""
     from flax import nnx
     from margarine.estimators.realnvp import RealNVP
+    from margarine.statistics import kldivergence, model_dimensionality
 
-    def fit(chain: Chain, seed: int) -> LogProb:
-        ranges = jnp.asarray(chain.bounds.T)
-        x, weights = jnp.asarray(chain.x), jnp.asarray(chain.weights)
-        flow = RealNVP(x, weights, ranges, in_size=len(chain.names), nnx_rngs=nnx.Rngs(seed))
+    def measure(chain: Chain, seed: int) -> tuple[float, float]:
+        x, weights, ranges = map(jnp.asarray, (chain.x, chain.weights, chain.bounds.T))
+        sizes = {"hidden_size": 50, "num_layers": 6, "num_coupling_layers": 6}
+        flow = RealNVP(x, weights, ranges, len(chain.names), nnx_rngs=nnx.Rngs(seed), **sizes)
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            flow.train(jax.random.PRNGKey(seed), learning_rate, epochs=10_000, patience=patience)
-        return lambda x: np.asarray(flow.log_prob(jnp.asarray(x)))
+            flow.train(jax.random.PRNGKey(seed), 1e-3, epochs=2000, patience=50, batch_size=1000)
+        prior = SimpleNamespace(log_prob=lambda x: -np.log(np.diff(chain.bounds)).sum())
+        return float(kldivergence(flow, prior)), float(model_dimensionality(flow, prior))
 
-    return fit
+    return measure

@@ -13,10 +13,10 @@ from pydantic import ConfigDict, ValidationError
 from hotloop.flows import readers, training
 from hotloop.flows.chain import Chain
 from hotloop.flows.ensemble import Data
-from hotloop.flows.fitter import Fitter
+from hotloop.flows.fitter import Fitter, Train
 from hotloop.flows.flow import Flow
 from hotloop.flows.readers import objects
-from hotloop.flows.readers.table import Table
+from hotloop.flows.readers.table import LOG_LIKELIHOOD, Table
 from hotloop.flows.sampled_prior import with_prior
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
@@ -72,9 +72,8 @@ def fit(
     elif weights is not None:
         table.weights = _column(table, weights, "weights")
     if log_likelihood is not None:
-        table.columns = {"logL": _column(table, log_likelihood, "log_likelihood")} | {
-            name: x for name, x in table.columns.items() if name != "logL"
-        }
+        others = {n: x for n, x in table.columns.items() if n not in table.matching(LOG_LIKELIHOOD)}
+        table.columns = others | {"logL": _column(table, log_likelihood, "log_likelihood")}
         table.getdist = False
     if priors is not None and not isinstance(priors, Mapping):
         order = settings.get("params") or table.sampled()
@@ -92,23 +91,28 @@ def fit(
 def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
     """A flow of these parameters alone, fitted to samples. It keeps the prior and the evidence."""
     names = [names] if isinstance(names, str) else list(names)
-    if tuple(names) == flow.names:
-        return flow
+    if sorted(names) == sorted(flow.names):
+        return flow.reordered(names)
     table = Table(dict(zip(flow.names, flow.sample(DRAWN, seed).T, strict=True)), np.ones(DRAWN))
     table.priors, table.latex = dict(zip(flow.names, flow.priors, strict=True)), flow.latex
     keywords, whole = _checked({"params": names}), flow.statistics
     chain = replace(keywords.apply(table), log_evidence=flow.log_evidence)
     chain = replace(chain, cuts=whole.cuts if whole else [])
-    prior = flow.prior and marginal(flow.prior, names, seed + 1)
+    prior = marginal(flow.prior, names, seed + 1) if flow.prior else None
     part = fit_chain(chain, prior, keywords, seed)
     if not (whole and part.statistics):
         return part
-    warnings = list(dict.fromkeys(whole.warnings + part.statistics.warnings))
-    summary = replace(part.statistics, log_evidence=whole.log_evidence, warnings=warnings)
+    warn([message for message in part.statistics.warnings if message not in whole.warnings])
+    messages = list(dict.fromkeys(whole.warnings + part.statistics.warnings))
+    summary = replace(part.statistics, log_evidence=whole.log_evidence, warnings=messages)
     return replace(part, statistics=summary.worth(whole.effective_rows))
 
 
 def fit_chain(chain: Chain, prior: Chain | Flow | None, keywords: Keywords, seed: int) -> Flow:
+    return Fitter(chain, prior, keywords, seed).fit(trainer(keywords, seed)).flow
+
+
+def trainer(keywords: Keywords, seed: int) -> Train:
     loop = training.loop_with(keywords.patience)
 
     def train(best: Best, data: Data, restraint: float) -> Chunk:
@@ -117,7 +121,7 @@ def fit_chain(chain: Chain, prior: Chain | Flow | None, keywords: Keywords, seed
         *_, last = loop.run(state, data, key, steps=keywords.steps, every=keywords.every)
         return last
 
-    return Fitter(chain, prior, keywords, seed).fit(train).flow
+    return train
 
 
 def warn(messages: list[str]) -> None:

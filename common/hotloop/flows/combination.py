@@ -3,30 +3,29 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hotloop.flows import plots, product
+from hotloop.flows import plots, product, tension
 from hotloop.flows.api import Keywords, fit_chain, marginal, warn
 from hotloop.flows.backend import Floats
-from hotloop.flows.estimates import Estimate, Summary, jackknife_error
+from hotloop.flows.estimates import Estimate, Summary
 from hotloop.flows.flow import Flow
 from hotloop.flows.importance import Weighted
+from hotloop.flows.information import DOUBTFUL_PRIOR
 from hotloop.flows.readers.table import Table
-from hotloop.flows.shift import parameter_shift, sigmas
+from hotloop.flows.shift import parameter_shift
 from hotloop.inputs import InputError
 from hotloop.painter import Drawing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-DRAWN = 20_000
-
 
 @dataclass(frozen=True, eq=False)
 class Joint:
-    """Of the parameters that both have. See Handley and Lemos (2019) for the statistics."""
+    """Of the parameters that both have."""
 
     parts: tuple[Flow, Flow]
     samples: Floats
@@ -88,82 +87,39 @@ class Joint:
 def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
     """The two must have one prior. If one flow has it from samples, that stands for both."""
     notes: list[str] = []
+    evidences = _evidences(a, b)
     a, b = _on_common_ground(a, b, seed, notes)
     warnings = _doubts(a, b)
-    x, log_proposal = product.draw(a, b, a.log_prior, np.random.default_rng(seed))
-    joint = Weighted.of(x, product.log_product(a, b, a.log_prior, x) - log_proposal)
-    warnings += joint.doubts()
+    points, log_proposal = product.draw(a, b, np.random.default_rng(seed))
+    product_of = Weighted.of(points.x, points.log_product - np.maximum(log_proposal, -1e300))
+    warnings += product_of.doubts()
 
-    kept = joint.weights > 1e-8 / len(x)
-    points = _Points(x[kept], log_proposal[kept] + np.log(len(x)), a, b, seed)
-    values, errors = points.values(), points.errors()
-    log_r, log_s, dimensionality = map(Estimate, values[:3].tolist(), errors[:3].tolist())
-    noises = log_r.error, joint.log_evidence.error, a.prior_offset.error if a.prior_offset else 0
-    log_r = Estimate(log_r.value, math.hypot(*noises))
-    mean, weights = values[3:], joint.weights[kept] / joint.weights[kept].sum()
-    std = (weights @ (x[kept] - mean) ** 2) ** 0.5
-    result = Joint(
-        (a, b),
-        x[kept],
-        weights,
-        mean,
-        np.hypot(errors[3:], std / joint.effective_size**0.5),
-        std,
-        log_r,
-        _joint_evidence(a, b, log_r),
-        log_s,
-        dimensionality,
-        _tension(log_s, dimensionality),
-        parameter_shift(a, b, seed, warnings),
-        notes,
-        warnings,
-    )
+    kept = product_of.weights > 1e-6 / len(log_proposal)
+    points = product.Points(*(values[kept] for values in points))
+    log_proposal = log_proposal[kept] + np.log(len(kept))
+    log_r, log_s, dimensionality, *means = tension.estimates(a, b, points, log_proposal, seed)
+    noise = product_of.log_evidence.error, a.prior_offset.error if a.prior_offset else 0
+    log_r = Estimate(log_r.value, math.hypot(log_r.error, *noise))
+    (mean, mean_error), weights = np.transpose(means), product_of.weights[kept]
+    std = np.average((points.x - mean) ** 2, 0, weights) ** 0.5
+    shift = parameter_shift(a, b, seed, warnings)
     warn(warnings)
-    return result
-
-
-class _Points:
-    """Samples of the joint posterior and of each part, which can be weighted for any member."""
-
-    def __init__(self, x: Floats, log_proposal: Floats, a: Flow, b: Flow, seed: int) -> None:
-        own = [flow.sample(DRAWN, [seed, i]) for i, flow in enumerate((a, b))]
-        self.x, self.log_proposal, self.flows = x, log_proposal, (a, b, a.prior)
-        self.sets = x, *own
-        self.logs = [
-            [f(points) for points in self.sets] for f in (a.log_prob, b.log_prob, a.log_prior)
-        ]
-
-    def values(self, logs: Any = None) -> Floats:
-        """log R, log S, the dimensionality in common, and then the joint's mean."""
-        a, b, prior = logs or self.logs
-        log_weights = a[0] + b[0] - prior[0] - self.log_proposal
-        # Each is a log-likelihood over its evidence, with the weights of its own posterior.
-        joint = _moments(a[0] + b[0] - 2 * prior[0], log_weights)
-        first = _moments(a[1] - prior[1], a[1] - self.logs[0][1])
-        second = _moments(b[2] - prior[2], b[2] - self.logs[1][2])
-        log_r = np.logaddexp.reduce(log_weights)
-        log_s, variance = joint - first - second
-        return np.r_[log_r, log_s, -2 * variance, np.exp(log_weights - log_r) @ self.x]
-
-    def errors(self) -> Floats:
-        """From each ensemble's members, put in its place one at a time."""
-        errors = []
-        for place, flow in enumerate(self.flows):
-            values = []
-            for i in range(flow.members.mean.shape[1] if flow else 0):
-                assert flow
-                logs = list(self.logs)
-                logs[place] = list(map(flow.member(i).log_prob, self.sets))
-                values.append(self.values(logs))
-            errors += [jackknife_error(np.array(values))] if values else []
-        return np.linalg.norm(errors, axis=0)
-
-
-def _moments(values: Floats, log_weights: Floats) -> Floats:
-    """Mean and variance."""
-    weights = np.exp(log_weights - log_weights.max()) * np.isfinite(values)
-    mean = np.average(values := np.where(weights > 0, values, 0), weights=weights)
-    return np.array([mean, np.average((values - mean) ** 2, weights=weights)])
+    return Joint(
+        parts=(a, b),
+        samples=points.x,
+        weights=weights / weights.sum(),
+        mean=mean,
+        mean_error=np.hypot(mean_error, std / product_of.effective_size**0.5),
+        std=std,
+        log_r=log_r,
+        log_evidence=_sum([log_r, *evidences]) if evidences else None,
+        log_suspiciousness=log_s,
+        dimensionality=dimensionality,
+        tension=tension.significance(log_s, dimensionality),
+        shift=shift,
+        notes=notes,
+        warnings=warnings,
+    )
 
 
 def _on_common_ground(a: Flow, b: Flow, seed: int, notes: list[str]) -> tuple[Flow, Flow]:
@@ -186,38 +142,37 @@ def _on_common_ground(a: Flow, b: Flow, seed: int, notes: list[str]) -> tuple[Fl
 
 
 def _doubts(a: Flow, b: Flow) -> list[str]:
-    doubts = []
-    cuts = dict.fromkeys(cut for f in (a, b) if f.statistics for cut in f.statistics.cuts)
+    doubts = [
+        f"in the {which} flow, {warning}"
+        for which, flow in (("first", a), ("second", b))
+        for warning in (flow.statistics.warnings if flow.statistics else [])
+        if DOUBTFUL_PRIOR not in warning
+    ]
+    cuts = dict.fromkeys(cut for flow in (a, b) if flow.statistics for cut in flow.statistics.cuts)
     if cuts and not (a.prior or a.prior_offset):
-        doubts.append(
-            f"log R is relative to the declared priors, which may not be the real prior: "
-            f"{'; '.join(cuts)}. Fit either flow with prior=CHAIN"
-        )
+        doubts.append(f"log R is {DOUBTFUL_PRIOR}: {'; '.join(cuts)}. Fit either with prior=CHAIN")
     if b.prior or b.prior_offset:
         gaps = (a.log_prior(x := f.sample(2000, 0)) - b.log_prior(x) for f in (a, b))
         if (gap := max(abs(np.median(each)) for each in gaps)) > 0.5:
             doubts.append(f"the two flows' priors differ by {gap:.1f} nats; the first's was used")
-    if min(f.members.mean.shape[1] for f in (a, b)) < 2:
+    if min(len(flow.each_member()) for flow in (a, b)) < 2:
         doubts.append("a flow has one member, so the errors leave out the noise of its chain")
     return doubts
 
 
-def _joint_evidence(a: Flow, b: Flow, log_r: Estimate) -> Estimate | None:
+def _evidences(a: Flow, b: Flow) -> list[Estimate]:
+    """None at all if one is missing, or is relative to a box that the other knows to be cut."""
     if a.log_evidence is None or b.log_evidence is None:
-        return None
-    own = [f.statistics.log_evidence if f.statistics else None for f in (a, b)]
-    error = math.hypot(log_r.error, *(each.error if each else math.nan for each in own))
-    return Estimate(log_r.value + a.log_evidence + b.log_evidence, float(error))
+        return []
+    real = [bool(flow.prior or flow.prior_offset) for flow in (a, b)]
+    if real[0] != real[1] and (boxed := (a, b)[real[0]]).statistics and boxed.statistics.cuts:
+        return []
+    return [
+        (flow.statistics and flow.statistics.log_evidence) or Estimate(value, math.nan)
+        for flow, value in ((a, a.log_evidence), (b, b.log_evidence))
+    ]
 
 
-def _tension(log_s: Estimate, dimensionality: Estimate) -> Estimate | None:
-    """d - 2 log S is χ² with d degrees of freedom, if the two agree and have any in common."""
-    if (d := dimensionality.value) <= 0:
-        return None
-
-    def at(log_s: float, d: float) -> float:
-        return sigmas(d - 2 * log_s, d)
-
-    value = at(log_s.value, d)
-    moved = at(log_s.value - log_s.error, d), at(log_s.value, d + dimensionality.error)
-    return Estimate(value, float(np.linalg.norm(np.subtract(moved, value))))
+def _sum(terms: list[Estimate]) -> Estimate:
+    values, errors = zip(*terms, strict=True)
+    return Estimate(sum(values), math.hypot(*errors))

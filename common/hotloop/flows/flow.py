@@ -1,6 +1,6 @@
 """A fitted density, in the user's units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -80,7 +80,7 @@ class Flow:
         outside = ((x < low) | (x > high) | xp.isinf(x)).any(-1)
         middle = np.clip(self.layout.outward(self.loc[0], self.bounds), low, high)
         harmless = xp.where(outside[..., None], middle, x)
-        return xp.where(outside, -np.inf, self.in_blocks(mixture, harmless))[()]
+        return xp.where(outside, -np.inf, self.in_blocks(mixture, harmless, all_members=True))[()]
 
     def log_prior(self, x: Any) -> Array:
         x = self.layout.wrapped(self._points(x), self.bounds)
@@ -134,13 +134,25 @@ class Flow:
         low, high = self.bounds.T
         if isinstance(x, np.ndarray) and not ((x >= low) & (x <= high) & np.isfinite(x)).all():
             raise ValueError("inverse_transform takes points within the flow's bounds")
-        return self.in_blocks(partial(self._to_cube, generator), x)
+        return self.in_blocks(partial(self._to_cube, generator), x, all_members=True)
 
     def member(self, index: int) -> "Flow":
         """One member of the ensemble. With one cluster, its `transform` is a smooth bijection."""
         if not 0 <= index < (size := self.members.mean.shape[1]):
             raise IndexError(f"the ensemble has members 0 to {size - 1}")
         return replace(self, members=jax.tree.map(lambda x: x[:, [index]], self.members))
+
+    def each_member(self) -> list["Flow"]:
+        return [self.member(index) for index in range(self.members.mean.shape[1])]
+
+    def reordered(self, names: Sequence[str]) -> "Flow":
+        return replace(
+            self,
+            names=tuple(names),
+            priors=tuple(self.priors[self.names.index(name)] for name in names),
+            layout=self.layout.moved([names.index(name) for name in self.names]),
+            prior=self.prior.reordered(names) if self.prior else None,
+        )
 
     def untrained(self) -> "Flow":
         """Without the MAFs' layers, each member is a Gaussian within the bounds."""
@@ -154,14 +166,17 @@ class Flow:
         log_det = np.log(np.diagonal(self._whitening, 0, -2, -1)).sum(-1, keepdims=True)
         return self.maf.log_prob(self.members.params, z) + log_det + log_slopes.sum(-2)[:, None]
 
-    def in_blocks(self, function: Callable[[Array], Array], x: Array) -> Array:
+    def in_blocks(
+        self, function: Callable[[Array], Array], x: Array, *, all_members: bool = False
+    ) -> Array:
         """`function` maps a table of points to a row for each."""
         rows = x.reshape(-1, x.shape[-1])
         if isinstance(x, jax.Array):
             with jax.default_matmul_precision("highest"):  # a GPU would keep three digits
                 values = function(rows)
         else:
-            size = max(BLOCK // (self.maf.width * (1 + getattr(self.maf, "bins", 0))), 64)
+            copies = np.prod(self.members.mean.shape[:2]) if all_members else 1
+            size = max(BLOCK // (self.maf.width * (1 + getattr(self.maf, "bins", 0)) * copies), 256)
             starts = range(0, max(len(rows), 1), size)
             # On blocks this small, BLAS threads gain nothing, and on a busy machine they stall.
             with _thread_pools().limit(limits=1) if len(rows) > 64 else nullcontext():

@@ -13,6 +13,8 @@ from hotloop.flows.chain import Chain, resampled
 from hotloop.flows.estimates import Estimate, jackknife_error
 from hotloop.flows.flow import Flow
 
+DOUBTFUL_PRIOR = "relative to the declared priors, which may not be the real prior"
+DRAWN = 10_000
 JACKKNIFE_ROWS = 4000
 BULK = 0.9  # the share of the flow that gives the evidence; its tails may be heavier than the truth
 MOST_SCATTER = 0.35  # nats, in log(likelihood * prior / flow); one missing parameter makes it 0.5
@@ -52,8 +54,8 @@ def kl_and_bmd(
         kl, bmd = _with_the_priors_errors(chain, flow.prior, scores, kl, bmd, warnings)
     if chain.cuts:
         warnings.append(
-            f"KL and BMD are relative to the declared priors, which may not be the real prior: "
-            f"{'; '.join(chain.cuts)}. Pass samples of the real one as prior=CHAIN"
+            f"KL and BMD are {DOUBTFUL_PRIOR}: {'; '.join(chain.cuts)}. "
+            "Pass samples of the real one as prior=CHAIN"
         )
     if chain.run:
         excess, error = kl.value - chain.run.kl.value, np.hypot(kl.error, chain.run.kl.error)
@@ -71,11 +73,8 @@ def log_evidence(chain: Chain, flow: Flow, scores: Scores, seed: int) -> Estimat
     """The learned harmonic mean: 1 / Z is the chain's mean of flow / (likelihood * prior)."""
     if chain.log_likelihood is None or not is_whole(chain, scores):
         return None
-    size = flow.members.mean.shape[1]
-    members = [flow.member(i) for i in range(size)]
-    own = np.concatenate(
-        [m.log_prob(m.sample(20_000 // size, [seed, i])) for i, m in enumerate(members)]
-    )
+    members, generator = flow.each_member(), np.random.default_rng(seed)
+    own = np.hstack([m.log_prob(m.sample(DRAWN // len(members), generator)) for m in members])
     floor = np.quantile(own, 1 - BULK)
     log_ratios = scores.held_out - chain.log_likelihood - scores.prior_of_rows
     log_ratios = np.where(scores.held_out > floor, log_ratios, -np.inf)
@@ -151,5 +150,4 @@ def _with_the_priors_errors(
 def _prior_by_member(chain: Chain, prior: Flow) -> tuple[Integers, Floats]:
     """Some rows of equal weight, and their log-density under each member."""
     rows = resampled(chain.weights, JACKKNIFE_ROWS, np.random.default_rng(0))
-    members = map(prior.member, range(prior.members.mean.shape[1]))
-    return rows, np.array([member.log_prob(chain.x[rows]) for member in members])
+    return rows, np.array([member.log_prob(chain.x[rows]) for member in prior.each_member()])

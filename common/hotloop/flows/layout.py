@@ -1,6 +1,6 @@
 """Which parameters meet their bounds or wrap around, and so in what order the flow takes them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,7 @@ class Layout:
     circular: int = 0  # how many of those, from the first, are periodic
     seams: dict[int, float] = field(default_factory=dict)  # where each period is taken to begin
     margin: float = 0  # beside any other bound, the density is level for so many deviations
+    others: tuple[int, ...] = ()  # the remaining columns, if they are out of order
 
     @classmethod
     def of(cls, chain: Chain) -> Self:
@@ -39,7 +40,14 @@ class Layout:
         return cls(tuple(first), len(seams.keys() & touching), seams, MARGIN)
 
     def order(self, dimensions: int) -> list[int]:
-        return [*self.truncated, *(i for i in range(dimensions) if i not in self.truncated)]
+        others = self.others or (i for i in range(dimensions) if i not in self.truncated)
+        return [*self.truncated, *others]
+
+    def moved(self, places: list[int]) -> Self:
+        """For when the user's column i has gone to `places[i]`."""
+        order, count = tuple(places[i] for i in self.order(len(places))), len(self.truncated)
+        seams = {places[i]: seam for i, seam in self.seams.items()}
+        return replace(self, truncated=order[:count], others=order[count:], seams=seams)
 
     def window(self, bounds: Floats) -> Floats:
         """The bounds, with each period starting at its seam."""
@@ -73,10 +81,10 @@ class Layout:
 
     def inward(self, x: Array, bounds: Floats) -> Array:
         x = self.unwrapped(x, bounds)
-        return x[..., np.array(self.order(len(bounds)))] if self.truncated else x
+        return x[..., np.array(self.order(len(bounds)))] if self.truncated or self.others else x
 
     def outward(self, x: Array, bounds: Floats) -> Array:
-        x = x[..., np.argsort(self.order(len(bounds)))] if self.truncated else x
+        x = x[..., np.argsort(self.order(len(bounds)))] if self.truncated or self.others else x
         return self.wrapped(x, bounds)
 
     def _into(self, x: Array, bounds: Floats, starts: Array) -> Array:

@@ -54,7 +54,7 @@ def joint_drawing(
     drawn = [samples[resampled(weights, DRAWN, generator)]]
     drawn += [first.layout.unwrapped(flow.sample(DRAWN, generator), first.bounds) for flow in parts]
     layers = [
-        Layer(label, x, np.full(DRAWN, 1 / DRAWN), 1.5 * _peak_width(x), DRAWN)
+        Layer(label, x, np.full(DRAWN, 1 / DRAWN), 2 * _peak_width(x), DRAWN)
         for label, x in zip(("joint", *labels), drawn, strict=True)
     ]
     latex = parts[1].latex | first.latex

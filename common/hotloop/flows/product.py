@@ -1,7 +1,6 @@
-"""Samples of the product of two posteriors, over their one prior."""
+"""The product of two posteriors over their one prior, by importance sampling."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -11,20 +10,35 @@ from hotloop.flows.flow import Flow
 from hotloop.inputs import InputError
 
 ROUNDS = 6
-DRAWN = 8000  # from each proposal
+DRAWN = 5000  # from each proposal
 LEAST = 200  # effective samples, from which the next proposal is shaped
 FREEDOM = 6  # degrees of it, in the proposals' tails
 
 
-def log_product(a: Flow, b: Flow, log_prior: Callable[[Floats], Floats], x: Floats) -> Floats:
-    prior = log_prior(x)
-    return a.log_prob(x) + b.log_prob(x) - np.where(prior == -np.inf, np.inf, prior)
+class Points(NamedTuple):
+    """With their log-densities."""
+
+    x: Floats
+    a: Floats
+    b: Floats
+    prior: Floats
+
+    @classmethod
+    def scored(cls, x: Floats, a: Flow, b: Flow) -> Self:
+        """A period counts once, so a point outside the first flow's window has no density."""
+        low, high = a.layout.window(a.bounds).T
+        inside = ((x >= low) & (x <= high)).all(1)
+        return cls(
+            x, *(np.where(inside, f(x), -np.inf) for f in (a.log_prob, b.log_prob, a.log_prior))
+        )
+
+    @property
+    def log_product(self) -> Floats:
+        return self.a + self.b - np.where(self.prior == -np.inf, np.inf, self.prior)
 
 
-def draw(
-    a: Flow, b: Flow, log_prior: Callable[[Floats], Floats], generator: np.random.Generator
-) -> tuple[Floats, Floats]:
-    """Points, and the log-density of the mixture that they came from.
+def draw(a: Flow, b: Flow, generator: np.random.Generator) -> tuple[Points, Floats]:
+    """Points, and the log-density of the mixture that they came from. The prior is the first's.
 
     Experiments in tension meet in their tails, where neither has samples. So each round adds a
     Student's t around the weight found so far (Cornuet, Marin, Mira and Robert, 2012).
@@ -32,27 +46,27 @@ def draw(
     from scipy import stats
 
     x = np.vstack([a.layout.unwrapped(f.sample(DRAWN, generator), a.bounds) for f in (a, b)])
-    centre, unit = x.mean(0), x.std(0)
-    log_target = log_product(a, b, log_prior, x)
-    if not np.isfinite(log_target).any():
+    points, centre, unit = Points.scored(x, a, b), x.mean(0), x.std(0)
+    if not np.isfinite(points.log_product).any():
         raise InputError("the two posteriors have no point in common")
-    proposals: list[Callable[[Floats], Any]] = [a.log_prob, b.log_prob]
-    log_sum = log_sum_exp(np.array([proposal(x) for proposal in proposals]))
+    log_sum, students = np.logaddexp(points.a, points.b), []
+
+    def log_densities(x: Floats) -> Floats:
+        return np.array([t.logpdf((x - centre) / unit) for t in students]) - np.log(unit).sum()
 
     for _ in range(ROUNDS):
-        weights, white = _flattened(log_target - log_sum), (x - centre) / unit
-        shape = np.atleast_2d(np.cov(white.T, aweights=weights)) + 1e-12 * np.eye(len(unit))
-        t = stats.multivariate_t(weights @ white, shape, FREEDOM, allow_singular=True)
-        proposals.append(lambda x, t=t: t.logpdf((x - centre) / unit) - np.log(unit).sum())  # type: ignore[misc]
-        new = centre + unit * t.rvs(DRAWN, generator).reshape(DRAWN, -1)
-        once = (abs(a.layout.unwrapped(new, a.bounds) - new) < 1e-6 * unit).all(1)  # round a period
-        of_new = log_sum_exp(np.array([proposal(new) for proposal in proposals]))
-        log_sum = np.append(np.logaddexp(log_sum, proposals[-1](x)), of_new)
-        log_target = np.append(
-            log_target, np.where(once, log_product(a, b, log_prior, new), -np.inf)
+        weights = _flattened(points.log_product - np.maximum(log_sum, -1e300))
+        white = (points.x - centre) / unit
+        shape = np.atleast_2d(np.cov(white.T, aweights=weights)) + 1e-9 * np.eye(len(unit))
+        students.append(stats.multivariate_t(weights @ white, shape, FREEDOM))
+        drawn = students[-1].rvs(DRAWN, generator).reshape(DRAWN, -1)
+        new = Points.scored(centre + unit * drawn, a, b)
+        log_sum = np.append(
+            np.logaddexp(log_sum, log_densities(points.x)[-1]),
+            log_sum_exp(np.vstack([new.a, new.b, log_densities(new.x)])),
         )
-        x = np.vstack([x, new])
-    return x, np.where(log_target == -np.inf, np.inf, log_sum - np.log(len(proposals)))
+        points = Points(*map(np.concatenate, zip(points, new, strict=True)))
+    return points, log_sum - np.log(2 + ROUNDS)
 
 
 def _flattened(log_weights: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hotloop.files import expanded
 from hotloop.flows import readers, storage
-from hotloop.flows.chain import Chain, kish_size
+from hotloop.flows.chain import Chain, NestedRun, kish_size
 from hotloop.flows.flow import Flow
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks, objects
@@ -22,41 +22,55 @@ SHARP = 0.2  # standard deviations from the last row to the percentile next to i
 def with_prior(chain: Chain, source: Any, settings: Settings) -> tuple[Chain, Chain | Flow | None]:
     """The posterior within the prior's bounds, and the prior; None if the declared one serves."""
     if source is None and chain.run and settings.bounds != "probit":
-        declared = all(prior.known for prior in chain.priors)
-        if declared and chain.cuts and chain.log_likelihood is not None:
-            # With all that was sampled, a cut changes only the prior's level, which the run knows.
-            return replace(chain, run=chain.run._replace(is_trusted=True)), None
-        source = "declared" if declared and not chain.cuts else "nested"
-
+        return _with_own_prior(chain, chain.run, settings)
     if not isinstance(source, str | None):
-        label, prior = "those given", _from_samples(chain, source, settings, "prior")
+        label, prior = (
+            "the samples that were passed",
+            _from_samples(chain, source, settings, "prior"),
+        )
     elif source in (None, "declared"):
         return chain, None
     elif source != "nested":
         label, prior = source, _from_samples(chain, source, settings, f"prior={source}")
     elif chain.run:
-        label, prior = "the nested run's own", chain.run.prior()
+        label, prior = "the nested run itself", chain.run.prior()
         checks.require_density(prior)
         chain = replace(chain, run=chain.run._replace(is_trusted=True))
     else:
         raise InputError("prior=nested needs a whole nested run, with nlive or logvol")
 
     priors = tuple(_bounds(chain, prior, i) for i in range(len(chain.names)))
-    kind = "a saved flow" if isinstance(prior, Flow) else "a flow fitted to samples"
     notes = [note for note in chain.notes if "taken as uniform priors" not in note]
-    notes.append(f"The prior is {kind}: {label}.")
+    notes.append(f"The prior is from {label}.")
     chain = replace(chain, priors=priors, notes=notes, cuts=[])
     if isinstance(prior, Chain):
         prior = replace(prior, priors=priors, log_likelihood=None, run=None, latex=chain.latex)
     return chain, prior
 
 
+def _with_own_prior(
+    chain: Chain, run: NestedRun, settings: Settings
+) -> tuple[Chain, Chain | Flow | None]:
+    """Of a nested run, wherever the declared priors do not serve."""
+    declared = all(prior.known for prior in chain.priors)
+    if declared and not chain.cuts:
+        return chain, None
+    if declared and chain.log_likelihood is not None:
+        # With all that was sampled, a cut changes only the prior's level, which the run knows.
+        return replace(chain, run=run._replace(is_trusted=True)), None
+    try:
+        return with_prior(chain, "nested", settings)
+    except InputError as error:  # the posterior can still be fitted
+        note = f"The run's own prior cannot be fitted: {error}."
+        return replace(chain, notes=[*chain.notes, note]), None
+
+
 def _from_samples(chain: Chain, source: Any, settings: Settings, label: str) -> Chain | Flow:
     try:
         if isinstance(source, str) and storage.holds_a_flow(expanded(source)):
             source = storage.load(source)
-        if isinstance(source, Flow) and source.names == chain.names:
-            return source
+        if isinstance(source, Flow) and sorted(source.names) == sorted(chain.names):
+            return source.reordered(chain.names)
         table = _table(source, chain.names)
         # Its rows must lie within the posterior's bounds too, and wrap as those do.
         own = {name: table.priors.get(table.find(name, "params"), Prior()) for name in chain.names}

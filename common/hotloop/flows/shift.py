@@ -21,17 +21,17 @@ FEWEST = 20  # samples further out than zero, below which the tail is taken as a
 
 def parameter_shift(a: Flow, b: Flow, seed: int, warnings: list[str]) -> Estimate:
     """In standard deviations."""
-    differences = _differences(a, b, DRAWN, seed)
+    differences = _differences(a, b, DRAWN // 2, seed)
     periods = {
         name: p.high - p.low for name, p in zip(a.names, a.priors, strict=True) if p.periodic
     }
-    table = Table(dict(zip(a.names, differences.T, strict=True)), np.ones(DRAWN))
+    table = Table(dict(zip(a.names, differences.T, strict=True)), np.ones(len(differences)))
     table.priors = {n: Prior(min=-p / 2, max=p / 2, periodic=True) for n, p in periods.items()}
     keywords = Keywords(params=list(a.names), grow=False)
     flow = fit_chain(keywords.apply(table), None, keywords, seed)
 
     fresh, zero = _differences(a, b, DRAWN, seed + 1), np.zeros(len(a.names))
-    members = [flow, *map(flow.member, range(keywords.ensemble))]
+    members = [flow, *flow.each_member()]
     (shift, beyond), *others = (
         _shift(f.log_prob(fresh), f.log_prob(zero), len(zero)) for f in members
     )
@@ -41,8 +41,7 @@ def parameter_shift(a: Flow, b: Flow, seed: int, warnings: list[str]) -> Estimat
     # The chains' own noise moves the difference by as much as it would move a Gaussian's.
     moved = []
     for one, other in ((a, b), (b, a)):
-        each = map(one.member, range(one.members.mean.shape[1]))
-        drawn = (_differences(member, other, DRAWN // 4, seed) for member in each)
+        drawn = (_differences(member, other, DRAWN // 10, seed) for member in one.each_member())
         moved.append(jackknife_error(np.array(list(map(_gaussian_shift, drawn)))))
     counting = 1 / (max(shift, 1) * max(beyond, FEWEST) ** 0.5)
     error = math.hypot(*moved, counting, jackknife_error(np.array(others)[:, 0]))

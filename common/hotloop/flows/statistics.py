@@ -59,6 +59,8 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     poor = distances > max(0.04, 2 / chain.effective_size**0.5)
     is_stiff = bool(poor[:-1].any()) or _differ(chain, held_out, of_samples)
     warnings = _misfits(chain, distances, poor) + _spills(chain, flow, samples)
+    if any(prior.periodic for prior in chain.priors) and not flow.layout.seams:
+        warnings.append("periodic parameters wrap only with bounds=truncate")
     if (optimism := validation(log_prob - held_out).value) > 0.2:
         warnings.append(
             f"the flow fits its training rows {optimism:.2f} nats better than held-out ones: "
@@ -128,7 +130,8 @@ def _log_probs(ensemble: Ensemble, flow: Flow) -> tuple[Floats, Floats, Floats, 
             [every, mixture(each, unseen), mixture(gaussians, unseen), validated]
         )
 
-    log_prob, held_out, gaussian, validated = flow.in_blocks(block, np.c_[: len(chain.x)]).T
+    indices = np.c_[: len(chain.x)]
+    log_prob, held_out, gaussian, validated = flow.in_blocks(block, indices, all_members=True).T
     return log_prob, held_out, gaussian, validated
 
 

@@ -39,7 +39,7 @@ def from_array(array: NDArray[Any]) -> Table:
         return from_arrays({name: array[name] for name in array.dtype.names})
     if array.dtype.kind not in "biuf":
         raise InputError(f"the samples must be real numbers, not {array.dtype}")
-    return from_arrays({"x0" if array.ndim < 2 or array.shape[1:] == (1,) else "samples": array})
+    return from_arrays({"x0" if array.ndim < 2 else "samples": array})
 
 
 def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Table:
@@ -86,10 +86,11 @@ def from_variables(shapes: Shapes, read: Read, axes: tuple[int, ...]) -> tuple[T
 
 def _the_matrix(shapes: Shapes) -> str | None:
     """The array that holds all parameters, if one does."""
-    for usual in ("samples", "chain"):
-        if (name := match_name(usual, shapes)) and shapes[name][1:] not in ((), (1,)):
-            return name
     matrices = [name for name, shape in shapes.items() if shape[1:] not in ((), (1,))]
+    if (samples := match_name("samples", shapes)) and len(shapes[samples]) > 1:
+        return samples
+    if chain := match_name("chain", matrices):
+        return chain
     if len(matrices) != 1 or len(shapes[matrices[0]]) > 3:
         return None
     rows = max(shapes[matrices[0]])

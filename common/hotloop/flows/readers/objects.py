@@ -35,6 +35,8 @@ def table_of(samples: Any) -> Table:
 def has_no_names(samples: Any) -> bool:
     if isinstance(samples, np.ndarray | jax.Array):
         return not samples.dtype.names
+    if hasattr(samples, "columns"):
+        return all(isinstance(name, int) for name in samples.columns)
     return isinstance(samples, list | tuple)
 
 

@@ -13,7 +13,7 @@ from hotloop.flows.chain import Chain, neighbour_lag
 from hotloop.flows.clusters import MAX_CLUSTERS
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks, convergence, likelihoods, nested
-from hotloop.flows.readers.table import LOG_WEIGHT, WEIGHT, Table
+from hotloop.flows.readers.table import LOG_WEIGHT, WEIGHT, Table, numbered
 from hotloop.inputs import InputError, NonNegative, Positive
 
 NEGLIGIBLE = 1e-14  # of the largest weight
@@ -63,13 +63,11 @@ class Selection(BaseModel):
 
     def apply(self, table: Table) -> Chain:
         weights, weight_column = self._weights(table)
-        weights = likelihoods.cooled(
-            table, weights, temperature := self.temperature or table.temperature
-        )
+        temperature = self.temperature or table.temperature
+        weights = likelihoods.cooled(table, weights, temperature)
         labelled = isinstance(self.clusters, str) and self.clusters != "auto"
         label_column = table.find(str(self.clusters), "clusters") if labelled else None
-        sampled = table.sampled(but=(weight_column, label_column))
-        names = self._names(table, sampled)
+        names = self._names(table, taken := (weight_column, label_column))
         priors, live = self._priors(table, names), nested.live_points(table, weights)
         train, test = self._rows(table, weights, nested=live is not None)
 
@@ -89,16 +87,16 @@ class Selection(BaseModel):
             train = train[np.argsort(train % lag, kind="stable")]
             chain, which = chain_of(train), train % lag
 
-        log_likelihood = likelihoods.of_rows(
-            table, dict(zip(names, priors, strict=True)), temperature
-        )
-        whole = log_likelihood is not None and set(sampled) <= set(names)
+        log_likelihood = None
+        if set(table.sampled(but=taken)) <= set(names):
+            by_name = dict(zip(names, priors, strict=True))
+            log_likelihood = likelihoods.of_rows(table, by_name, temperature)
         chain = replace(
             chain,
             labels=checks.labels(table, label_column, train) if label_column else None,
             log_evidence=table.log_evidence,
             log_evidence_error=table.log_evidence_error,
-            log_likelihood=log_likelihood[train] if whole and log_likelihood is not None else None,
+            log_likelihood=None if log_likelihood is None else log_likelihood[train],
             entropy=table.entropy if len(names) == len(table.columns) else None,
             test=chain_of(test) if len(test) else None,
             notes=table.notes,
@@ -140,15 +138,17 @@ class Selection(BaseModel):
         table.notes.append("No column is named weight or log_weight, so all rows count alike.")
         return np.ones(len(table)), None
 
-    def _names(self, table: Table, sampled: list[str]) -> dict[str, str]:
+    def _names(self, table: Table, taken: tuple[str | None, ...]) -> dict[str, str]:
         """The columns to fit, and the name that the user has for each."""
         if not self.params:
-            skipped = [n for n in table.columns if n not in (*sampled, *table.derived)]
+            sampled = table.sampled(but=taken)
+            skipped = [n for n in table.columns if n not in (*sampled, *taken, *table.derived)]
             if skipped and table.weights is None:
                 table.notes.append(f"Not taken as parameters: {', '.join(skipped)}.")
             if not sampled:
                 raise InputError("it has no column of parameters")
-            return dict(zip(sampled, sampled, strict=True))
+            is_one_matrix = table.aliases == dict(zip(numbered(len(sampled)), sampled, strict=True))
+            return dict(zip(sampled, table.aliases if is_one_matrix else sampled, strict=True))
         names: dict[str, str] = {}
         for wanted in self.params:
             for name in (found := table.find_all(wanted, "params")):

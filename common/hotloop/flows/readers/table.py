@@ -54,10 +54,8 @@ class Table:
     @property
     def chains(self) -> NDArray[Any]:
         """Which chain, or walker, each row is from."""
-        for name in ("chain", "walker"):
-            if column := match_name(name, self.columns):
-                return self.columns[column]
-        return np.ones(len(self), int)
+        names = self.matching("chain") or self.matching("walker")
+        return self.columns[names[0]] if names else np.ones(len(self), int)
 
     def sampled(self, but: tuple[str | None, ...] = ()) -> list[str]:
         """The columns that are fitted by default."""

@@ -20,6 +20,7 @@ command:
   - hotloop
   - ${program}
   - logger=wandb
+  - grow=false
   - hydra.run.dir=outputs/${envvar:WANDB_SWEEP_ID}/${oc.env:WANDB_RUN_ID}
   - resume=auto
   - ${args_no_hyphens}

@@ -1,13 +1,17 @@
 """Chains and flows that several tests share."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from hotloop.flows import readers
 from hotloop.flows.flow import Flow, Members
+from hotloop.flows.layout import Layout
 from hotloop.flows.maf import MAF
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers.table import Table
+from hotloop.flows.truncated import TruncatedMAF
 from support import ROOT
 
 RECIPE = ROOT / "recipes" / "flow.py"
@@ -43,6 +47,45 @@ def random_flow(priors, *, bins=0, clusters=1, ensemble=1, seed=0):
             generator.normal(0, 0.15, (*members, *maf.shape)).astype(np.float32),
         ),
     )
+
+
+def random_truncated_flow(priors, truncated, *, seed=0, **shape):
+    """`truncated` lists columns, with the periodic ones first."""
+    flow, generator = random_flow(priors, seed=seed, **shape), np.random.default_rng(seed)
+    seams = {i: prior.low + 0.3 for i, prior in enumerate(flow.priors) if prior.periodic}
+    count, circular = len(truncated), len(seams.keys() & truncated)
+    maf = MAF(len(priors) - count, 2, 8, 0, count + circular) if count < len(priors) else None
+    model = TruncatedMAF(count, circular, 3, 8, maf)
+    mean, cholesky, params = flow.members
+    linear = np.arange(len(priors)) >= circular
+    cholesky = cholesky * (np.outer(linear, linear) | np.eye(len(priors), dtype=bool))
+    params = generator.normal(0, 0.2, (*params.shape[:2], *model.shape))
+    layout = Layout(tuple(truncated), circular, seams)
+    return replace(flow, maf=model, layout=layout, members=Members(mean, cholesky, params))
+
+
+def write_nested(root, peak, seed, *, forbidden=False, live=300):
+    """A perfect run of a normal likelihood, 0.1 wide, in the square ±1, or in half of it."""
+    generator = np.random.default_rng(seed)
+
+    def log_l(x):
+        inside = -((x - peak) ** 2).sum(-1) / 0.02 - np.log(0.02 * np.pi)
+        return np.where(forbidden & (x.sum(-1) > 0), -1e30, inside)
+
+    drawn = generator.uniform(-1, 1, (live * (1 + forbidden), 2))
+    rows = np.column_stack([drawn, log_l(drawn), np.full(len(drawn), -1e30)])
+    dead, alive = list(rows[rows[:, 2] == -1e30]), rows[rows[:, 2] > -1e30]
+    for _ in range(10 * live):
+        dead.append(worst := alive[place := alive[:, 2].argmin()].copy())
+        radius = np.hypot(*(worst[:2] - peak))
+        ends = np.maximum(np.subtract(peak, radius), -1), np.minimum(np.add(peak, radius), 1)
+        new = generator.uniform(*ends, (60, 2))
+        new = new[log_l(new) > worst[2]][0]
+        alive[place] = *new, log_l(new), worst[2]
+    np.savetxt(f"{root}_dead-birth.txt", np.vstack([dead, alive[alive[:, 2].argsort()]]))
+    root.with_name(f"{root.name}.paramnames").write_text("a \\alpha\nb \\beta\n")
+    root.with_name(f"{root.name}.ranges").write_text("a -1 1\nb -1 1\n")
+    return root
 
 
 def write_getdist(root, x, weights, numbers=(1,), names="abc"):

@@ -3,6 +3,8 @@
 defaults:
   - override /hydra/sweeper: optuna
 
+grow: false  # so that a trial scores the model that it names
+
 hydra:
   mode: MULTIRUN
   sweeper:

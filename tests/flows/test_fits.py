@@ -24,8 +24,7 @@ def generator():
 
 
 def fitted(chain):
-    ensemble, flow = fit(chain, 0)
-    return flow, analyse(ensemble, flow, 0)
+    return fit(chain, 0)
 
 
 def count_clusters(chain, choice="auto"):
@@ -58,8 +57,16 @@ def test_thirty_dimensions(generator):
     target = curved(30)
     flow, found = fitted(target.chain(target.draw(generator, 10_000)[0]))
     assert found.gain.value > 7  # of the 8.2 nats that there are to gain
+    assert found.bmd.value == pytest.approx(30, rel=0.1)
+    assert "grew to 8 layers" in found.notes[0]
     assert abs(found.samples).max() < 200
     assert np.isfinite(flow.log_prob(found.samples)).all()
+
+
+def test_the_dimensionality_of_a_thin_ring(generator):
+    ring = TARGETS["thin ring"]
+    x, log_prob = ring.draw(generator, 5000)
+    assert fitted(ring.chain(x))[1].bmd.value == pytest.approx(2 * log_prob.var(), rel=0.05)
 
 
 def test_a_poor_fit_is_reported(generator):

@@ -128,6 +128,8 @@ def test_the_likelihood_times_the_prior_integrates_to_the_evidence():
         {"mean": 1, "std": 2},
         {"mean": 0, "std": 1, "min": 3},
         {"dist": "loguniform", "min": 0.1, "max": 50},
+        {"dist": "beta", "a": 2, "b": 3, "min": -1, "max": 4},
+        {"dist": "cauchy", "scale": 2, "min": 0},
     ],
     ids=str,
 )
@@ -162,9 +164,10 @@ def test_a_saved_flow_loads_as_it_was(tmp_path):
     assert_close(np.log(np.mean(each, 0)), flow.log_prob(x), 1e-10)
 
 
-def test_a_flow_of_format_1_still_gives_the_same_numbers():
-    flow = load(ROOT / "tests/fixtures/flow_1.npz")
-    expected = json.loads((ROOT / "tests/fixtures/flow_1.json").read_text())
+@pytest.mark.parametrize("number", [1, 2])
+def test_a_flow_of_each_format_still_gives_the_same_numbers(number):
+    flow = load(ROOT / f"tests/fixtures/flow_{number}.npz")
+    expected = json.loads((ROOT / f"tests/fixtures/flow_{number}.json").read_text())
     assert_close(flow.transform(expected["cube"]).tolist(), expected["x"], 1e-9)
     assert_close(flow.log_likelihood(expected["x"]).tolist(), expected["log_likelihood"], 1e-9)
 
@@ -172,7 +175,7 @@ def test_a_flow_of_format_1_still_gives_the_same_numbers():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"description": '{"format": 2}'}, "format 2.*upgrade"),
+        ({"description": '{"format": 3}'}, "format 3.*upgrade"),
         ({"description": '{"format": 1}'}, "damaged"),
         ({"description": np.array([{}], object)}, "not object"),
         ({"loc": np.zeros(7)}, "loc is missing, or has the wrong shape"),

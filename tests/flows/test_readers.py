@@ -134,7 +134,7 @@ def test_ranges_are_uniform_priors_unless_another_is_declared(tmp_path):
     chain = read(root)
     assert priors(chain) == ["uniform on [0, 2]", "unknown on [0, inf]"]
     assert "run.ranges were taken as uniform priors for a." in chain.notes[0]
-    assert "derived parameter (c)" in read(root, params=["c"]).warnings[0]
+    assert "derived parameter (c)" in read(root, params=["c"]).cuts[0]
 
     chain = read(root, priors={"a": {"mean": 1, "std": 2}, "b": None})
     assert (priors(chain), chain.notes) == (["Gaussian 1 ± 2 on [0, 2]", "unknown"], [])
@@ -161,7 +161,11 @@ def test_montepythons_bounds(tmp_path):
         ("{dist: norm, loc: 1, scale: 2}", "Gaussian 1 ± 2"),
         ("{dist: halfnorm, scale: 2}", "Gaussian 0 ± 2 on [0, inf]"),
         ("{dist: loguniform, a: 1e-8, b: 1}", "loguniform on [1e-08, 1]"),
-        ("{dist: beta, a: 2, b: 2}", "unknown on [0, 1]"),
+        ("{dist: beta, a: 2, b: 2}", "beta(a=2, b=2) on [0, 1]"),
+        ("{dist: beta, a: 2, b: 2, min: 0, max: 3}", "beta(a=2, b=2, loc=0, scale=3) on [0, 3]"),
+        ("{dist: truncnorm, loc: 1, scale: 2, min: 0, max: 3}", "Gaussian 1 ± 2 on [0, 3]"),
+        ("{min: 0, max: 1, periodic: true}", "uniform on [0, 1], periodic"),
+        ("{dist: my_own}", "unknown"),
     ],
 )
 def test_cobayas_priors_are_read_and_its_yaml_runs_no_code(tmp_path, prior, expected):

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from chains import RECIPE, write_getdist
-from hotloop.flows import load
-from support import assert_close, read_metrics, read_result
+from hotloop.flows import fit, load
+from hotloop.flows.api import Keywords
+from hotloop.launch import load_recipe
+from support import RELEASE, assert_close, read_metrics, read_result
 
 SHORT = "steps=10", "every=5", "layers=2", "ensemble=2"
 
@@ -43,7 +45,7 @@ def test_every_loop_mode_trains_the_same(flow):
 
 
 def test_the_best_parameters_are_kept_even_if_they_are_the_first(flow):
-    folder = flow("lr=30", "patience=2", "every=20", "layers=1")
+    folder = flow("lr=30", "patience=2", "every=20", "layers=1", "grow=false")
     assert read_result(folder)["steps"] == 40
     assert read_result(folder)["result"]["gain"] == pytest.approx(0, abs=1e-9)
 
@@ -78,6 +80,52 @@ def test_each_option_changes_the_flow(flow):
     assert len(densities) == len(options)
 
 
+@pytest.mark.slow
+def test_fit_trains_as_the_recipe_does(flow, tmp_path):
+    x = np.random.default_rng(0).exponential(size=(2000, 2))
+    np.save(tmp_path / "x.npy", x)
+    ran = load(flow(*SHORT, "input=x.npy", "priors={x0:[0,20]}"))
+    called = fit(x, priors={"x0": [0, 20]}, steps=10, every=5, layers=2, ensemble=2)
+    assert_close(called.members.params, ran.members.params)
+    assert_close(called.statistics.valid_nll, ran.statistics.valid_nll)
+
+
+def test_fit_has_the_recipes_defaults():
+    defaults = Keywords().model_dump()
+    assert load_recipe(RECIPE).configure().model_dump(include=set(defaults)) == defaults
+
+
+def test_names_with_brackets_need_no_inner_quotes():
+    cfg = load_recipe(RECIPE).configure("params=[1.10,t[0],m[1,2]]", "priors={t[0]:[1e-3,null]}")
+    assert cfg.params == ["1.10", "t[0]", "m[1,2]"]
+    assert str(cfg.priors["t[0]"]) == "unknown on [0.001, inf]"
+
+
+@pytest.mark.slow
+def test_a_run_of_the_release_goes_on_with_its_own_treatment_of_bounds(flow, command, tmp_path):
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).uniform(size=(2000, 2)))
+    work = *SHORT[1:], "input=x.npy", "priors={x0:[0,1]}"
+    folder = command(*work, "steps=10", recipe=RELEASE / "recipes/flow.py")
+    flow(f"resume={folder}", "steps=20", folder=folder)
+    probit, truncated = (
+        load(flow(*work, "steps=20", f"bounds={x}")) for x in ("probit", "truncate")
+    )
+    np.testing.assert_array_equal(load(folder).members.params, probit.members.params)
+    assert (probit.layout.truncated, truncated.layout.truncated) == ((), (0, 1))
+
+
+@pytest.mark.slow
+def test_a_priors_chain_or_its_saved_flow(flow, tmp_path):
+    generator = np.random.default_rng(0)
+    np.savez(tmp_path / "post.npz", a=generator.normal(size=4000), b=generator.normal(size=4000))
+    np.savez(tmp_path / "wide.npz", b=generator.normal(0, 2, 4000), a=generator.normal(0, 3, 4000))
+    saved = flow(*SHORT, "input=wide.npz")
+    for prior in ("wide.npz", saved):
+        result = read_result(flow(*SHORT, "input=post.npz", f"prior={prior}"))["result"]
+        assert result["kl"] == pytest.approx(0.654 + 0.318, abs=0.05)
+        assert result["priors"] == ["sampled"] * 2
+
+
 @pytest.mark.parametrize(
     ("override", "message"),
     [
@@ -87,6 +135,12 @@ def test_each_option_changes_the_flow(flow):
         ("priors={x1:[2,1]}", "min should be below max"),
         ("priors={x1:{mean:0}}", "both mean and std"),
         ("+priors.x2=[0,null]", "x2 lies outside its bounds"),
+        ("priors={x1:{dist:beta,a:2}}", "beta takes a, b, loc, scale"),
+        ("priors={x1:{periodic:true}}", "x1 is periodic, so its prior needs a min and a max"),
+        ("prior=nowhere", "prior=nowhere: there is no such file"),
+        ("prior=nested", "needs a whole nested run"),
+        ("temperature=2", "needs the tempered log-posterior"),
+        ("skip_chains=[4]", "skip_chains names chain 4"),
         ("clusters=0", "should be auto"),
         ("ensemble=1000", "less than or equal to 100"),
         ("burn_in=1.5", "whole number of rows"),

@@ -126,7 +126,8 @@ def _from_matrix(name: str, shapes: Shapes, read: Read) -> tuple[Table, list[str
         if len(names) != matrix.shape[1]:
             raise InputError(f"{found} has {len(names)} names for {matrix.shape[1]} columns")
 
-    beside = [n for n, shape in shapes.items() if shape in ((len(matrix),), (len(matrix), 1))]
+    rows = len(matrix)
+    beside = [n for n, shape in shapes.items() if n != name and shape in ((rows,), (rows, 1))]
     columns = named(names, list(matrix.T)) | walkers | {n: read(n).ravel() for n in beside}
     derived = [n for n in beside if n not in names]
     if spare := [n for n in derived if not is_bookkeeping(n)]:

@@ -105,7 +105,7 @@ def margarine(args: argparse.Namespace) -> None:
     for case, (chain, *exact) in marginals(args.chains).items():
         if args.cases and case not in args.cases:
             continue
-        rows.append([case, "exact", *(f"{x:.3f}" for x in exact)])
+        rows.append([case, "exact", *(f"{x:.3f}" for x in exact), "", ""])
         for name, peer in peers.items():
             seconds, *found = in_new_process(_measured, peer, replace(chain, run=None))
             if name == "ours":

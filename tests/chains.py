@@ -19,6 +19,11 @@ REAL = ROOT.parent / "shared" / "data" / "chains"
 needs_real_chains = pytest.mark.skipif(not REAL.is_dir(), reason="the real chains are not here")
 
 
+def fits(test):
+    """Marks a test that trains flows to their end."""
+    return pytest.mark.slow(pytest.mark.optimized(test))
+
+
 def chain_of(x, weights=None, extra=None, **selection):
     columns = dict(zip("abcdefgh", np.reshape(x, (len(x), -1)).T, strict=False))
     selection = readers.Selection(params=list(columns), **selection)
@@ -60,7 +65,9 @@ def random_truncated_flow(priors, truncated, *, seed=0, **shape):
     linear = np.arange(len(priors)) >= circular
     cholesky = cholesky * (np.outer(linear, linear) | np.eye(len(priors), dtype=bool))
     params = generator.normal(0, 0.2, (*params.shape[:2], *model.shape))
-    layout = Layout(tuple(truncated), circular, seams)
+    half_open = [i for i in truncated if flow.priors[i].max is None]
+    layout = Layout(tuple(truncated), circular, seams, poles=dict.fromkeys(half_open, -1.0))
+    flow = replace(flow, scale=flow.scale / (1 + 2 * bool(half_open)))  # to keep its tail short
     return replace(flow, maf=model, layout=layout, members=Members(mean, cholesky, params))
 
 

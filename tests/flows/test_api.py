@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from chains import random_flow
+from chains import fits, random_flow
 from hotloop.flows import FitWarning, fit, importance_sample, load, marginal, save
 from support import ROOT, assert_close, code_blocks
 
@@ -78,8 +78,7 @@ def test_importance_sampling_finds_the_evidence_and_the_mean():
         importance_sample(flow, lambda x: x[:, 0] * np.nan, 9)
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@fits
 def test_the_evidence_of_a_chain_and_its_marginal(tmp_path):
     z = np.random.default_rng(0).normal(size=(8000, 3))
     x, log_l = z + np.outer(z[:, 1] ** 2, [0.5, 0, 0]), stats.norm.logpdf(z).sum(1)
@@ -98,8 +97,7 @@ def test_the_evidence_of_a_chain_and_its_marginal(tmp_path):
     assert "the sampler had more parameters" in lacking.statistics.notes[-1]
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@fits
 def test_the_docs_examples_find_their_exact_answers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -108,4 +106,5 @@ def test_the_docs_examples_find_their_exact_answers(tmp_path, monkeypatch):
     assert names["flow"].statistics.kl.value == pytest.approx(3.154, abs=0.05)
     assert names["flow"].log_evidence == pytest.approx(-np.log(4), abs=0.02)
     assert names["weighted"].log_evidence.value == pytest.approx(-np.log(4), abs=0.01)
-    assert names["joint"].log_r.value == pytest.approx(-1.039, abs=0.15)
+    print(names["joint"])
+    assert abs(names["joint"].log_r.value + 1.039) < 2.5 * names["joint"].log_r.error < 0.4

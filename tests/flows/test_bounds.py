@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from chains import chain_of, random_flow, random_truncated_flow
+from chains import chain_of, fits, random_flow, random_truncated_flow
 from flow_cases import along_the_limit, upper_limit
 from hotloop.flows import fit, load, save
 from hotloop.flows.layout import Layout
@@ -111,8 +111,7 @@ def test_only_bounds_that_rows_are_near_are_truncated():
     assert layout.seams[3] == pytest.approx(-1, abs=0.1)  # so that the peak at 0 is whole
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@fits
 @pytest.mark.parametrize("correlation", [0.6, 0.95])
 def test_an_upper_limit_has_the_right_density_at_its_bound(correlation):  # pycbc 5167
     target, (points, truth) = upper_limit(correlation), along_the_limit(correlation)
@@ -122,16 +121,24 @@ def test_an_upper_limit_has_the_right_density_at_its_bound(correlation):  # pycb
         np.testing.assert_allclose(flow.log_prob(points), truth, atol=0.3)
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@fits
 def test_a_flat_posterior_is_flat_into_its_corners():
     flow = fit(np.random.default_rng(0).uniform(size=(5000, 2)), priors=[BOX, BOX])
     np.testing.assert_allclose(flow.log_prob([[0, 0], [0, 1], [1, 0.5], [1, 1]]), 0, atol=0.15)
     assert flow.statistics.kl.value == pytest.approx(0, abs=0.005)
 
 
-@pytest.mark.slow
-@pytest.mark.optimized
+@fits
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("truth", [stats.loguniform(1e-6, 1), stats.lomax(3)], ids=["log", "lomax"])
+def test_rows_that_pile_up_against_a_bound(truth, side):
+    x = truth.rvs((5000, 2), random_state=0)
+    flow = fit(side * x, priors=[sorted(side * np.array(truth.support()))] * 2)
+    points = truth.ppf([[0, 0.5], [0.1, 0.1], [0.9, 0]])
+    np.testing.assert_allclose(flow.log_prob(side * points), truth.logpdf(points).sum(1), atol=0.3)
+
+
+@fits
 @pytest.mark.parametrize("concentration", [0.5, 4])
 def test_a_peak_on_the_seam_is_one_peak(concentration):  # cobaya 438
     generator = np.random.default_rng(0)

@@ -7,15 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chains import REAL, needs_real_chains, random_flow, read, write_nested
+from chains import REAL, fits, needs_real_chains, random_flow, read, write_nested
 from hotloop.flows import FitWarning, combine, fit, load, save
 from hotloop.flows.command import main
 
 BOX = [[-1, 1]] * 2
-
-
-def fits(test):
-    return pytest.mark.slow(pytest.mark.optimized(test))
 
 
 @pytest.mark.parametrize(

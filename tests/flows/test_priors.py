@@ -6,17 +6,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from chains import REAL, needs_real_chains, read, write_getdist, write_nested
+from chains import REAL, fits, needs_real_chains, read, write_getdist, write_nested
 from hotloop.flows import FitWarning, fit, load, save
 from hotloop.flows.priors import Prior
 from support import assert_close
 
 PEAK = -np.log(0.02 * np.pi)  # of the nested runs' log-likelihood
 TRIANGLE = np.log(2) + PEAK - 1  # the KL from half of their square
-
-
-def fits(test):
-    return pytest.mark.slow(pytest.mark.optimized(test))
 
 
 @pytest.mark.parametrize(

@@ -126,6 +126,7 @@ class Ensemble:
         y, log_slopes = unbounding.forward(x)
         ends = self.layout.ends(self.chain.bounds, unbounding.loc, unbounding.scale)
         log_det = log_slopes.sum(1) + np.log(self.masses[index] / cluster.shares[kept])
+        log_det += self.layout.log_slope(self.chain.x[cluster.rows[kept]])
         share = self.masses[index] / self.size
 
         parts = []

@@ -164,7 +164,8 @@ class Flow:
         """Of shape (C, E, rows), for rows within the bounds."""
         z, log_slopes = self._whitened(x, self.layout.margin)
         log_det = np.log(np.diagonal(self._whitening, 0, -2, -1)).sum(-1, keepdims=True)
-        return self.maf.log_prob(self.members.params, z) + log_det + log_slopes.sum(-2)[:, None]
+        log_det = log_det + log_slopes.sum(-2)[:, None] + self.layout.log_slope(x)
+        return self.maf.log_prob(self.members.params, z) + log_det
 
     def in_blocks(
         self, function: Callable[[Array], Array], x: Array, *, all_members: bool = False

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotloop.flows.backend import Floats, Integers
-from hotloop.flows.chain import Chain, resampled
+from hotloop.flows.chain import Chain, quantiles, resampled
 from hotloop.flows.estimates import Estimate, jackknife_error
 from hotloop.flows.flow import Flow
 
@@ -91,7 +91,7 @@ def is_whole(chain: Chain, scores: Scores) -> bool:
     if chain.log_likelihood is None or not np.isfinite(chain.log_likelihood).all():
         return False
     misses = chain.log_likelihood - (scores.held_out - scores.prior_of_rows)
-    low, high = np.quantile(misses, [0.16, 0.84], weights=chain.weights, method="inverted_cdf")
+    low, high = quantiles(misses, chain.weights, [0.16, 0.84])
     return bool((high - low) / 2 < MOST_SCATTER)
 
 

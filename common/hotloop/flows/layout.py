@@ -7,11 +7,12 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from hotloop.flows.backend import Array, Floats, namespace
-from hotloop.flows.chain import Chain
+from hotloop.flows.chain import Chain, mean_and_std, quantiles
 
 TAIL = 5e-4  # the posterior touches a bound, if the quantile of this tail is
 NEAR = 0.5  # within so many standard deviations of it
 MARGIN = 0.1
+PILED = 0.6  # standard deviations from a bound to the median; an exponential has 0.69
 FAR = 1e6  # stands for no limit, in standard deviations
 
 
@@ -24,6 +25,7 @@ class Layout:
     seams: dict[int, float] = field(default_factory=dict)  # where each period is taken to begin
     margin: float = 0  # beside any other bound, the density is level for so many deviations
     others: tuple[int, ...] = ()  # the remaining columns, if they are out of order
+    poles: dict[int, float] = field(default_factory=dict)  # of columns taken as log |x - pole|
 
     @classmethod
     def of(cls, chain: Chain) -> Self:
@@ -37,7 +39,9 @@ class Layout:
         first = sorted(touching, key=lambda i: i not in seams)
         if first and len(first) == len(gaps) - 1:  # alone, it would be a mere Gaussian in a MAF
             first += np.flatnonzero(gaps >= NEAR).tolist()
-        return cls(tuple(first), len(seams.keys() & touching), seams, MARGIN)
+        poles = {i: _pole(chain.x[:, i], chain.weights, *chain.bounds[i]) for i in touching}
+        found = {i: pole for i, pole in poles.items() if pole is not None and i not in seams}
+        return cls(tuple(first), len(seams.keys() & touching), seams, MARGIN, poles=found)
 
     def order(self, dimensions: int) -> list[int]:
         others = self.others or (i for i in range(dimensions) if i not in self.truncated)
@@ -46,8 +50,12 @@ class Layout:
     def moved(self, places: list[int]) -> Self:
         """For when the user's column i has gone to `places[i]`."""
         order, count = tuple(places[i] for i in self.order(len(places))), len(self.truncated)
-        seams = {places[i]: seam for i, seam in self.seams.items()}
-        return replace(self, truncated=order[:count], others=order[count:], seams=seams)
+        seams, poles = (
+            {places[i]: x for i, x in each.items()} for each in (self.seams, self.poles)
+        )
+        return replace(
+            self, truncated=order[:count], others=order[count:], seams=seams, poles=poles
+        )
 
     def window(self, bounds: Floats) -> Floats:
         """The bounds, with each period starting at its seam."""
@@ -57,8 +65,8 @@ class Layout:
         return moved
 
     def box(self, bounds: Floats) -> Floats:
-        """The window, in the flow's order."""
-        return self.window(bounds)[self.order(len(bounds))]
+        """The window, in the flow's coordinates."""
+        return self._stretched(self.window(bounds).T, bounds).T[self.order(len(bounds))]
 
     def probit_box(self, bounds: Floats) -> Floats:
         """The bounds that are sent to infinity, since no rows are near them."""
@@ -80,12 +88,30 @@ class Layout:
         return self._into(x, bounds, bounds[list(self.seams), 0])
 
     def inward(self, x: Array, bounds: Floats) -> Array:
-        x = self.unwrapped(x, bounds)
+        x = self._stretched(self.unwrapped(x, bounds), bounds)
         return x[..., np.array(self.order(len(bounds)))] if self.truncated or self.others else x
 
     def outward(self, x: Array, bounds: Floats) -> Array:
         x = x[..., np.argsort(self.order(len(bounds)))] if self.truncated or self.others else x
+        if self.poles:
+            xp, (poles, sides) = namespace(x), self._poles(bounds)
+            x = xp.where(sides, poles + sides * xp.exp(sides * x), x)
         return self.wrapped(x, bounds)
+
+    def log_slope(self, x: Array) -> Array:
+        """Of `inward`."""
+        return -sum(namespace(x).log(abs(x[..., i] - pole)) for i, pole in self.poles.items())
+
+    def _stretched(self, x: Array, bounds: Floats) -> Array:
+        if not self.poles:
+            return x
+        xp, (poles, sides) = namespace(x), self._poles(bounds)
+        return xp.where(sides, sides * xp.log(xp.where(sides, abs(x - poles), 1)), x)
+
+    def _poles(self, bounds: Floats) -> tuple[Floats, Floats]:
+        """For every column; and the side of it that the points are on, or 0 if there is none."""
+        poles = np.array([self.poles.get(i, np.nan) for i in range(len(bounds))])
+        return np.nan_to_num(poles), np.nan_to_num(np.sign(bounds[:, 0] - poles))
 
     def _into(self, x: Array, bounds: Floats, starts: Array) -> Array:
         if not self.seams:
@@ -116,23 +142,31 @@ def with_limits(z: Array, ends: Array, mean: Array, cholesky: Array) -> Array:
 
 def _gap(x: Floats, weights: Floats, low: float, high: float) -> float:
     """From the rows to the nearer bound, in standard deviations."""
-    std = np.average((x - np.average(x, weights=weights)) ** 2, weights=weights) ** 0.5
+    _, std = mean_and_std(x, weights)
     if (gap := min(x.min() - low, high - x.max()) / std) >= NEAR:
         return gap
-    first, last = np.quantile(x, [TAIL, 1 - TAIL], weights=weights, method="inverted_cdf")
+    first, last = quantiles(x, weights, [TAIL, 1 - TAIL])
     return min(first - low, high - last) / std
+
+
+def _pole(x: Floats, weights: Floats, low: float, high: float) -> float | None:
+    """Rows that pile up against a bound span decades. The pole is past it, so slopes are finite."""
+    _, std = mean_and_std(x, weights)
+    first, median, last = quantiles(x, weights, [0.05, 0.5, 0.95])
+    if low < first and median - low < min(PILED * std, high - median):
+        return float(2 * low - first)
+    if last < high and high - median < PILED * std:
+        return float(2 * high - last)
+    return None
 
 
 def _seam(x: Floats, weights: Floats, low: float, high: float) -> float:
     """Chosen so that the posterior's mean lies in the declared period, or just below it."""
     period, bins = high - low, 90
     masses, edges = np.histogram(x, bins, (low, high), weights=weights)
-    density = sum(share * gaussian_filter1d(masses, blur, mode="wrap") for share, blur in _BLURS)
+    sharp, broad = (gaussian_filter1d(masses, blur, mode="wrap") for blur in (2, 15))
+    density = sharp + broad / 1000  # the broad one finds the middle of an empty arc
     seam = edges[np.argmin(density)] + period / bins / 2
     x = seam + (x - seam) % period
-    mean = np.average(x, weights=weights)
-    std = np.average((x - mean) ** 2, weights=weights) ** 0.5
+    mean, std = mean_and_std(x, weights)
     return float(seam - period if mean > high - min(std, period / 20) else seam)
-
-
-_BLURS = (1, 2), (1e-3, 15)  # the broad one finds the middle of an empty arc

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from hotloop.flows.backend import Floats
-from hotloop.flows.chain import Chain, resampled
+from hotloop.flows.chain import Chain, quantiles, resampled
 from hotloop.flows.corner import plot_corner
 from hotloop.flows.flow import Flow
 from hotloop.flows.layout import Layout
@@ -100,8 +100,6 @@ def _view(layers: list[Layer], column: int, bounds: Floats) -> tuple[float, floa
 def _lowest(x: Floats, weights: Floats) -> float:
     """A heavy tail is cropped, or it would leave the bulk one pixel wide. A far mode is not."""
     shares = [0.001, 0.005, 0.16, 0.5, 0.84]
-    last, nearer, below, median, above = np.quantile(
-        x, shares, weights=weights, method="inverted_cdf"
-    )
+    last, nearer, below, median, above = quantiles(x, weights, shares)
     is_heavy = median - last > 1.4 * (median - nearer)
     return max(last, median - 3 * (above - below)) if is_heavy else last

@@ -7,7 +7,7 @@ import numpy as np
 
 from hotloop.files import expanded
 from hotloop.flows import readers, storage
-from hotloop.flows.chain import Chain, NestedRun, kish_size
+from hotloop.flows.chain import Chain, NestedRun, kish_size, mean_and_std, quantiles
 from hotloop.flows.flow import Flow
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks, objects
@@ -123,9 +123,9 @@ def _bounds(chain: Chain, prior: Chain | Flow, column: int) -> Prior:
 
 def _edge(x: Any, weights: Any, least: float, declared: float) -> float:
     """The lower bound. `least` is the posterior's lowest row."""
-    std = np.average((x - np.average(x, weights=weights)) ** 2, weights=weights) ** 0.5
+    _, std = mean_and_std(x, weights)
     share = max(0.01, 5 / kish_size(weights))
-    span = np.quantile(x, share, weights=weights, method="inverted_cdf") - x.min()
+    span = quantiles(x, weights, share) - x.min()
     if span > SHARP * std or x.min() - declared < std or x.min() - least > SHARP * std:
         return declared
     return float(min(x.min(), least) - np.diff(np.sort(np.append(x, least))[:6]).mean())

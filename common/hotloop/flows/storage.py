@@ -48,7 +48,10 @@ class Description(BaseModel):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         layout, columns = self.layout, range(len(self.priors))
-        if sorted(layout.order(len(columns))) != list(columns) or layout.seams.keys() - columns:
+        if (
+            sorted(layout.order(len(columns))) != list(columns)
+            or (layout.seams | layout.poles).keys() - columns
+        ):
             raise ValueError("its layout names columns that it lacks")
         return self
 

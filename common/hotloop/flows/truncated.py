@@ -19,8 +19,9 @@ from hotloop.flows.backend import Array, Floats, fold, log_sum_exp, namespace, s
 from hotloop.flows.maf import MAF, REACH, Params
 from hotloop.flows.unbounding import LOG_SQRT_2PI, fit_truncated_normal
 
+MINOR = 0.03  # the first weight of all components but one
 MAX_LOG = 4.0  # of a component's scale and weight
-OUTSIDE = 5.0  # standard deviations that a component's mean may lie past a limit
+OUTSIDE = 8.0  # standard deviations that a component's mean may lie past a limit
 HALVINGS = 20  # of the interval that holds a quantile, before Newton's method ends the search
 
 
@@ -106,25 +107,31 @@ class TruncatedMAF:
         return (self._size + (int(np.prod(self.maf.shape)) if self.maf else 0),)
 
     def init(self, generator: np.random.Generator, points: Floats) -> Params:
-        """Nearly the one truncated normal that suits each member's whitened `points`."""
-        members, (*_, low, high) = len(points), self._split(points)
-        fits = [
-            fit_truncated_normal(*ends)
-            for ends in zip(low.mean(-1).flat, high.mean(-1).flat, strict=True)
-        ]
-        loc, scale = np.reshape(np.transpose(fits), (2, members, self.bounded))
-        loc[:, : self.circular], scale[:, : self.circular] = 0, 1
+        """For each member's whitened `points`. The networks begin with outputs of zero."""
         w_in, b_in, w_out, _ = self._masks
         spreads = w_in / np.sqrt(np.maximum(w_in.sum(1, keepdims=True), 1)), b_in, 0 * w_out
-        spread = np.concatenate(spreads, axis=None)
-        biases = np.zeros((members, 2 + 3 * self.components, self.bounded))
-        biases[:, 0] = loc / _stride(scale)
-        biases[:, 1] = np.log(scale) / np.sqrt(1 - (np.log(scale) / MAX_LOG) ** 2)
-        # Components that began alike would stay alike.
-        biases[:, 2 : 2 + self.components] = np.linspace(-0.1, 0.1, self.components)[:, None]
-        parts = [generator.normal(size=(members, len(spread))) * spread, biases]
+        spread, members = np.concatenate(spreads, axis=None), len(points)
+        parts = [generator.normal(size=(members, len(spread))) * spread, self._first_biases(points)]
         parts += [self.maf.init(generator, members)] if self.maf else []
         return np.hstack([part.reshape(members, -1) for part in parts]).astype(np.float32)
+
+    def _first_biases(self, points: Floats) -> Floats:
+        """The best truncated normal, and narrow components of little weight, spread over it."""
+        low, high = (limit.mean(-1) for limit in self._split(points)[2:])
+        best = np.reshape(list(map(fit_truncated_normal, low.flat, high.flat)), (*low.shape, 2))
+        best[:, : self.circular] = 0, 1
+        others = np.ones((self.components - 1, *low.shape))
+        places = np.clip(np.linspace(-others[0], others[0], len(others)), low, high)
+
+        loc, scale = np.vstack([[best[..., 0]], places]), np.vstack([[best[..., 1]], others / 2])
+        logits = np.vstack([0 * others[:1], np.log(MINOR / len(others)) * others])
+        raw = [
+            0 * loc[:2],
+            loc / _stride(scale),
+            _unlimited(np.log(scale)),
+            _unlimited(logits - logits[-1] / 2),
+        ]
+        return np.vstack(raw).swapaxes(0, 1)
 
     def log_prob(self, params: Params, points: Array) -> Array:
         x, free, low, high = self._split(points)
@@ -203,11 +210,12 @@ class TruncatedMAF:
 
     @cached_property
     def _masks(self) -> tuple[Array, ...]:
+        """As in a MAF. Units of degree -1 see nothing, but let the first dimension keep pace."""
         order = np.arange(self.bounded)
         inputs = np.concatenate([order[: self.circular], order])
-        degrees = np.arange(self.width)[:, None] % max(self.bounded - 1, 1)
+        degrees = np.arange(self.width)[:, None] % self.bounded - 1
         outputs = np.tile(order, 2 + 3 * self.components)[:, None]
-        return degrees >= inputs, degrees >= 0, outputs > degrees.T, outputs >= 0
+        return degrees >= inputs, degrees >= -1, outputs > degrees.T, outputs >= 0
 
 
 def _stride(scale: Array) -> Array:
@@ -217,6 +225,10 @@ def _stride(scale: Array) -> Array:
 
 def _limited(x: Array) -> Array:
     return x / namespace(x).sqrt(1 + (x / MAX_LOG) ** 2)
+
+
+def _unlimited(x: Floats) -> Floats:
+    return x / np.sqrt(1 - (x / MAX_LOG) ** 2)
 
 
 def _normal_mass(start: Array, end: Array) -> Array:

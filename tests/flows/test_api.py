@@ -106,5 +106,4 @@ def test_the_docs_examples_find_their_exact_answers(tmp_path, monkeypatch):
     assert names["flow"].statistics.kl.value == pytest.approx(3.154, abs=0.05)
     assert names["flow"].log_evidence == pytest.approx(-np.log(4), abs=0.02)
     assert names["weighted"].log_evidence.value == pytest.approx(-np.log(4), abs=0.01)
-    print(names["joint"])
     assert abs(names["joint"].log_r.value + 1.039) < 2.5 * names["joint"].log_r.error < 0.4

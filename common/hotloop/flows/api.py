@@ -66,6 +66,7 @@ def fit(
         names = [names] if isinstance(names, str) else list(map(str, names))
         if not is_path and objects.has_no_names(samples):
             objects.rename(table, names)
+            table.weights = np.ones(len(table))  # a parameter may well be named weight
         settings.setdefault("params", names)
     if isinstance(weights, str):
         settings["weight"] = weights

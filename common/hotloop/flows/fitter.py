@@ -1,5 +1,6 @@
 """One chain's fit, from its first parameters to a flow with its statistics."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ LONG = 1000  # steps, after which a misfit is the model's fault, and not that of
 
 # Runs a loop to its end, with so many times the weight decay. The last state has a `best`.
 Train = Callable[[Best, Data, float], Chunk]
+
+log = logging.getLogger(__name__)
 
 
 class Fitted(NamedTuple):
@@ -74,6 +77,7 @@ class Fitter:
         for model in growth.larger(self.model):
             if not fitted.statistics.is_stiff:
                 break
+            log.info("Trying %s, as held-out rows ask for more", growth.described(model))
             try:
                 params = train(*self.start(model), growth.RESTRAINT).state.best.params
             except NonFiniteError:
@@ -101,6 +105,7 @@ class Fitter:
         return levelled
 
     def _fit_prior(self, chain: Chain, train: Train) -> Flow:
+        log.info("Fitting the prior")
         settings = self.settings.model_copy(update={"clusters": "auto"})
         fitter = Fitter(chain, None, settings, self.seed, self.kind)
         fitter.model = growth.for_sharp_edges(fitter.model)

@@ -54,7 +54,7 @@ def kl_and_bmd(
         kl, bmd = _with_the_priors_errors(chain, flow.prior, scores, kl, bmd, warnings)
     if chain.cuts:
         warnings.append(
-            f"KL and BMD are {DOUBTFUL_PRIOR}: {'; '.join(chain.cuts)}. "
+            f"KL, BMD and any evidence are {DOUBTFUL_PRIOR}: {'; '.join(chain.cuts)}. "
             "Pass samples of the real one as prior=CHAIN"
         )
     if chain.run:

@@ -1,6 +1,6 @@
 """Which parameters meet their bounds or wrap around, and so in what order the flow takes them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from hotloop.flows.chain import Chain, mean_and_std, quantiles
 
 TAIL = 5e-4  # the posterior touches a bound, if the quantile of this tail is
 NEAR = 0.5  # within so many standard deviations of it
+NEAR_SEAM = 3  # for a period, whose far side should be smooth even where few rows reach it
 MARGIN = 0.1
 PILED = 0.6  # standard deviations from a bound to the median; an exponential has 0.69
 FAR = 1e6  # stands for no limit, in standard deviations
@@ -34,11 +35,11 @@ class Layout:
         seams = {i: _seam(chain.x[:, i], chain.weights, *chain.bounds[i]) for i in periodic}
         cut = cls(seams=seams)
         columns = zip(cut.unwrapped(chain.x, chain.bounds).T, cut.window(chain.bounds), strict=True)
-        gaps = np.array([_gap(x, chain.weights, *ends) for x, ends in columns])
-        touching = np.flatnonzero(gaps < NEAR).tolist()
+        gaps = [_gap(x, chain.weights, *ends) for x, ends in columns]
+        touching = [i for i, gap in enumerate(gaps) if gap < (NEAR_SEAM if i in seams else NEAR)]
         first = sorted(touching, key=lambda i: i not in seams)
         if first and len(first) == len(gaps) - 1:  # alone, it would be a mere Gaussian in a MAF
-            first += np.flatnonzero(gaps >= NEAR).tolist()
+            first += [i for i in range(len(gaps)) if i not in touching]
         poles = {i: _pole(chain.x[:, i], chain.weights, *chain.bounds[i]) for i in touching}
         found = {i: pole for i, pole in poles.items() if pole is not None and i not in seams}
         return cls(tuple(first), len(seams.keys() & touching), seams, MARGIN, poles=found)
@@ -50,12 +51,9 @@ class Layout:
     def moved(self, places: list[int]) -> Self:
         """For when the user's column i has gone to `places[i]`."""
         order, count = tuple(places[i] for i in self.order(len(places))), len(self.truncated)
-        seams, poles = (
-            {places[i]: x for i, x in each.items()} for each in (self.seams, self.poles)
-        )
-        return replace(
-            self, truncated=order[:count], others=order[count:], seams=seams, poles=poles
-        )
+        seams = {places[i]: seam for i, seam in self.seams.items()}
+        poles = {places[i]: pole for i, pole in self.poles.items()}
+        return type(self)(order[:count], self.circular, seams, self.margin, order[count:], poles)
 
     def window(self, bounds: Floats) -> Floats:
         """The bounds, with each period starting at its seam."""
@@ -143,7 +141,7 @@ def with_limits(z: Array, ends: Array, mean: Array, cholesky: Array) -> Array:
 def _gap(x: Floats, weights: Floats, low: float, high: float) -> float:
     """From the rows to the nearer bound, in standard deviations."""
     _, std = mean_and_std(x, weights)
-    if (gap := min(x.min() - low, high - x.max()) / std) >= NEAR:
+    if (gap := min(x.min() - low, high - x.max()) / std) >= NEAR_SEAM:  # spares a sort
         return gap
     first, last = quantiles(x, weights, [TAIL, 1 - TAIL])
     return min(first - low, high - last) / std

@@ -1,6 +1,6 @@
 """The product of two posteriors over their one prior, by importance sampling."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -49,7 +49,8 @@ def draw(a: Flow, b: Flow, generator: np.random.Generator) -> tuple[Points, Floa
     points, centre, unit = Points.scored(x, a, b), x.mean(0), x.std(0)
     if not np.isfinite(points.log_product).any():
         raise InputError("the two posteriors have no point in common")
-    log_sum, students = np.logaddexp(points.a, points.b), []
+    log_sum = np.logaddexp(points.a, points.b)
+    students: list[Any] = []
 
     def log_densities(x: Floats) -> Floats:
         return np.array([t.logpdf((x - centre) / unit) for t in students]) - np.log(unit).sum()

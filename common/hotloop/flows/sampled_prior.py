@@ -24,10 +24,7 @@ def with_prior(chain: Chain, source: Any, settings: Settings) -> tuple[Chain, Ch
     if source is None and chain.run and settings.bounds != "probit":
         return _with_own_prior(chain, chain.run, settings)
     if not isinstance(source, str | None):
-        label, prior = (
-            "the samples that were passed",
-            _from_samples(chain, source, settings, "prior"),
-        )
+        label, prior = "the given samples", _from_samples(chain, source, settings, "prior")
     elif source in (None, "declared"):
         return chain, None
     elif source != "nested":
@@ -128,4 +125,5 @@ def _edge(x: Any, weights: Any, least: float, declared: float) -> float:
     span = quantiles(x, weights, share) - x.min()
     if span > SHARP * std or x.min() - declared < std or x.min() - least > SHARP * std:
         return declared
-    return float(min(x.min(), least) - np.diff(np.sort(np.append(x, least))[:6]).mean())
+    lowest = np.sort(np.append(x, least))
+    return float(2 * lowest[0] - lowest[3])  # the real edge is about one row further out

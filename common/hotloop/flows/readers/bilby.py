@@ -49,8 +49,9 @@ def from_hdf5(file: Any) -> Table:
 
 
 def _table(columns: dict[str, Any], result: Mapping[str, Any]) -> Table:
-    table = arrays.from_arrays(columns)
-    if sampled := result.get("search_parameter_keys"):
+    sampled = [name for name in result.get("search_parameter_keys") or () if name in columns]
+    table = arrays.from_arrays({name: columns[name] for name in sampled} | columns)
+    if sampled:
         table.derived |= set(table.columns) - set(sampled)
     if math.isfinite(log_evidence := _number(result.get("log_evidence"))):
         table.log_evidence = log_evidence
@@ -102,7 +103,11 @@ def _prior(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
         prior = {"dist": "anglit", "loc": math.pi / 2 if kind == "Sine" else 0, "scale": 2}
     elif kind == "Beta":
         prior = {"dist": "beta", "a": given["alpha"], "b": given["beta"]}
-    return prior | {"min": low, "max": high, "periodic": given.get("boundary") == "periodic"}
+    return prior | {
+        "min": low,
+        "max": high,
+        "periodic": "periodic" in str(given.get("boundary")).lower(),
+    }
 
 
 def _array(value: Any) -> Any:

@@ -13,6 +13,7 @@ from hotloop.flows.readers.table import Table, named
 from hotloop.inputs import InputError
 from hotloop.reading import first_lines, open_text, split_cells
 
+_HEADER = re.compile(r'[" ]*#(?=.*\w--\w).*\b(post|like)\b', re.IGNORECASE)
 _OWN = "prior", "like", "post", "weight", "log_weight", "old_weight", "old_log_weight", "old_post"
 
 
@@ -20,7 +21,7 @@ def read(path: Path) -> Table | None:
     """None for any other table. This one has a header such as `#section--name prior post`."""
     with open_text(path) as file:
         lines = list(first_lines(file))
-        at = next((i for i, x in enumerate(lines) if re.match(r'[" ]*#\s*\w+--\w', x)), None)
+        at = next((i for i, x in enumerate(lines) if _HEADER.match(x)), None)
         if at is None:
             return None
         comments = [line.strip('" ;,\t\r\n') for line in (*lines, *file) if "#" in line[:3]]
@@ -41,7 +42,9 @@ def _table(frame: Any, settings: dict[str, str]) -> Table:
     names = list(frame.columns)
     columns = named(names, [frame.iloc[:, i].to_numpy() for i in range(len(names))])
     own = {name: checks.numbers(columns[name]) for name in _OWN if name in columns}
-    table = Table(columns, derived={*names[int(settings.get("n_varied", len(names))) :], *own})
+    parameters = [name for name in names if name not in own]
+    outputs = parameters[int(settings.get("n_varied", len(parameters))) :]
+    table = Table(columns, derived={*outputs, *own})
     short = [name.partition("--")[2] for name in names]
     table.aliases = {s: name for s, name in zip(short, names, strict=True) if short.count(s) == 1}
 

@@ -13,7 +13,7 @@ from hotloop.inputs import InputError
 from hotloop.reading import first_lines, open_text, read_rows, split_cells
 
 SEPARATORS = ";\t|, "
-_GROUPED = re.compile(r"\('(\w+)', '([^']+)'.*\)")  # ArviZ's name: ('posterior', 'theta[0]', 0)
+_GROUPED = re.compile(r"\('([\w ]+)', '([^']+)'.*\)")  # ArviZ's name: ('posterior', 'theta[0]', 0)
 
 
 def curved(seed: int, rows: int = 20_000) -> Table:
@@ -41,8 +41,8 @@ def read_text(path: Path) -> Table:
     frame = frame_below(path, first, header, separator)
 
     groups = {name: found for name in header if (found := _GROUPED.fullmatch(name))}
-    short = {name: found[2] for name, found in groups.items() if found[1] == "posterior"}
-    if others := sorted({found[1] for found in groups.values()} - {"posterior"}):
+    short = {name: found[2] for name, found in groups.items() if found[1].lower() == "posterior"}
+    if others := sorted({found[1].lower() for found in groups.values()} - {"posterior"}):
         notes.append(f"These groups were not taken as parameters: {', '.join(others)}.")
     names = [short.get(name, name) for name in header]
     columns = named(names, [frame.iloc[:, i].to_numpy() for i in range(len(header))])

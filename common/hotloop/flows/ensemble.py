@@ -96,7 +96,8 @@ class Ensemble:
         generator = copy.deepcopy(self._generator)  # alike at each call
         z, weights, offset, *_ = self.data.valid
         if isinstance(maf, TruncatedMAF):
-            params = maf.init(generator, np.concatenate(self.data.batches.z[:32], -1))
+            some = np.concatenate(self.data.batches.z[:32, :: self.size], -1)
+            params = maf.init(generator, some, self.size)
             return params, (offset - (maf.log_prob(params, z) * weights).sum(1)).astype(z.dtype)
         nll = ((z**2 / 2 + LOG_SQRT_2PI).sum(1) * weights).sum(1) + offset
         return maf.init(generator, self.members), nll

@@ -54,6 +54,7 @@ class Flow:
     prior: "Flow | None" = None  # fitted to samples of the prior; `priors` then give only bounds
     statistics: Summary | None = None
     prior_offset: Estimate | None = None  # added to the log-prior, where a nested run knew better
+    precision: type = np.float64  # of the networks in `log_prob`, under NumPy
 
     def __repr__(self) -> str:
         return f"Flow({', '.join(self.names)})"
@@ -156,15 +157,18 @@ class Flow:
 
     def untrained(self) -> "Flow":
         """Without the MAFs' layers, each member is a Gaussian within the bounds."""
-        params = self.members.params
-        params = 0 * params if isinstance(self.maf, TruncatedMAF) else params[:, :, :0]
-        return replace(self, members=self.members._replace(params=params))
+        model, params = self.maf, self.members.params[:, :, :0]
+        if isinstance(model, TruncatedMAF):
+            model = model.untrained()
+            params = np.zeros((*params.shape[:2], *model.shape), np.float32)
+        return replace(self, maf=model, members=self.members._replace(params=params))
 
     def log_prob_of_members(self, x: Array) -> Array:
         """Of shape (C, E, rows), for rows within the bounds."""
         z, log_slopes = self._whitened(x, self.layout.margin)
         log_det = np.log(np.diagonal(self._whitening, 0, -2, -1)).sum(-1, keepdims=True)
         log_det = log_det + log_slopes.sum(-2)[:, None] + self.layout.log_slope(x)
+        z = z.astype(self.precision, copy=False) if isinstance(z, np.ndarray) else z
         return self.maf.log_prob(self.members.params, z) + log_det
 
     def in_blocks(
@@ -177,7 +181,8 @@ class Flow:
                 values = function(rows)
         else:
             copies = np.prod(self.members.mean.shape[:2]) if all_members else 1
-            size = max(BLOCK // (self.maf.width * (1 + getattr(self.maf, "bins", 0)) * copies), 256)
+            values_a_row = max(self.maf.width, 32) * (1 + getattr(self.maf, "bins", 0)) * copies
+            size = max(BLOCK // values_a_row, 256)
             starts = range(0, max(len(rows), 1), size)
             # On blocks this small, BLAS threads gain nothing, and on a busy machine they stall.
             with _thread_pools().limit(limits=1) if len(rows) > 64 else nullcontext():

@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter1d
 from hotloop.flows.backend import Array, Floats, namespace
 from hotloop.flows.chain import Chain, mean_and_std, quantiles
 
-TAIL = 5e-4  # the posterior touches a bound, if the quantile of this tail is
+TAIL = 1e-3  # the posterior touches a bound, if the quantile of this tail is
 NEAR = 0.5  # within so many standard deviations of it
 NEAR_SEAM = 3  # for a period, whose far side should be smooth even where few rows reach it
 MARGIN = 0.1

@@ -1,6 +1,6 @@
 """What a fitted flow says of the posterior, how sure that is, and whether the fit is sound."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Statistics:
 
 def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     chain, generator = ensemble.chain, np.random.default_rng(seed)
+    flow = replace(flow, precision=np.float32)  # twice as fast, and as it was trained
     log_prob, held_out, gaussian, validated = _log_probs(ensemble, flow)
     samples = flow.transform(_latin_hypercube(SAMPLES, len(chain.names), generator))
     of_samples = flow.log_prob(samples)

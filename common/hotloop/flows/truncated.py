@@ -8,7 +8,7 @@ Arrays are laid out as in `maf`. Whitening shears the box, so each point has lim
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -78,16 +78,22 @@ class Mixture(NamedTuple):
 
     def _standardized(self, x: Array) -> tuple[Array, Array]:
         """On a circle, the short way round; and the whole turns that this leaves out."""
-        if isinstance(self.circular, np.ndarray) and not self.circular.any():
+        if self._is_straight:
             return (x - self.loc) / self.scale, 0
         period = self.high - self.low
         turns = namespace(x).round((x - self.loc) / period) * self.circular
         return (x - self.loc - turns * period) / self.scale, turns
 
     @property
+    def _is_straight(self) -> bool:
+        return isinstance(self.circular, np.ndarray) and not self.circular.any()
+
+    @property
     def _ends(self) -> tuple[Array, Array]:
         """A circle is cut opposite each component's mean, where the two sides agree."""
-        middle = namespace(self.loc).where(self.circular, (self.low + self.high) / 2, self.loc)
+        middle = self.loc
+        if not self._is_straight:
+            middle = namespace(middle).where(self.circular, (self.low + self.high) / 2, middle)
         return (self.low - middle) / self.scale, (self.high - middle) / self.scale
 
 
@@ -106,12 +112,13 @@ class TruncatedMAF:
     def shape(self) -> tuple[int]:
         return (self._size + (int(np.prod(self.maf.shape)) if self.maf else 0),)
 
-    def init(self, generator: np.random.Generator, points: Floats) -> Params:
-        """For each member's whitened `points`. The networks begin with outputs of zero."""
+    def init(self, generator: np.random.Generator, points: Floats, copies: int) -> Params:
+        """So many members for each cluster's whitened `points`. The networks begin with outputs of zero."""
         w_in, b_in, w_out, _ = self._masks
         spreads = w_in / np.sqrt(np.maximum(w_in.sum(1, keepdims=True), 1)), b_in, 0 * w_out
-        spread, members = np.concatenate(spreads, axis=None), len(points)
-        parts = [generator.normal(size=(members, len(spread))) * spread, self._first_biases(points)]
+        spread, members = np.concatenate(spreads, axis=None), len(points) * copies
+        biases = self._first_biases(points).repeat(copies, 0)
+        parts = [generator.normal(size=(members, len(spread))) * spread, biases]
         parts += [self.maf.init(generator, members)] if self.maf else []
         return np.hstack([part.reshape(members, -1) for part in parts]).astype(np.float32)
 
@@ -132,6 +139,10 @@ class TruncatedMAF:
             _unlimited(logits - logits[-1] / 2),
         ]
         return np.vstack(raw).swapaxes(0, 1)
+
+    def untrained(self) -> "TruncatedMAF":
+        """With no layers in its MAF. Parameters of zero then make it a truncated normal."""
+        return replace(self, components=1, width=0, maf=self.maf and replace(self.maf, layers=0))
 
     def log_prob(self, params: Params, points: Array) -> Array:
         x, free, low, high = self._split(points)
@@ -196,7 +207,8 @@ class TruncatedMAF:
         locs, log_scales, logits = xp.split(outputs[2:], 3)
         scale = xp.exp(_limited(log_scale + log_scales))
         loc, circular = (shift + locs) * _stride(scale), np.c_[: self.bounded] < self.circular
-        loc = xp.where(circular, loc, xp.clip(loc, low - OUTSIDE * scale, high + OUTSIDE * scale))
+        near = xp.clip(loc, low - OUTSIDE * scale, high + OUTSIDE * scale)
+        loc = xp.where(circular, loc, near) if self.circular else near
         logits = _limited(logits)
         return Mixture(logits - xp.log(xp.exp(logits).sum(0)), loc, scale, low, high, circular)
 

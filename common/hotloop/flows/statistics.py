@@ -18,6 +18,7 @@ _WHY_NO_EVIDENCE = (
     "Either the sampler had more parameters or another prior, or the fit is too rough."
 )
 STIFF = 0.04  # nats between the log-densities of the chain's rows and the flow's samples
+OVERFIT = 0.5  # nats between training rows and held-out ones
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,14 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
         np.column_stack([chain.x[rows], log_prob[rows]]), np.column_stack([samples, of_samples])
     )
     poor = distances > max(0.04, 2 / chain.effective_size**0.5)
-    is_stiff = bool(poor[:-1].any()) or _differ(chain, held_out, of_samples)
+    gain, optimism = validation(held_out - gaussian), validation(log_prob - held_out).value
+    # Much to learn, and learnt by heart: a deeper model under more weight decay does better.
+    is_strained = OVERFIT < optimism < gain.value / 4
+    is_stiff = is_strained or bool(poor[:-1].any()) or _differ(chain, held_out, of_samples)
     warnings = _misfits(chain, distances, poor) + _spills(chain, flow, samples)
     if any(prior.periodic for prior in chain.priors) and not flow.layout.seams:
         warnings.append("periodic parameters wrap only with bounds=truncate")
-    if (optimism := validation(log_prob - held_out).value) > 0.2:
+    if optimism > 0.2:
         warnings.append(
             f"the flow fits its training rows {optimism:.2f} nats better than held-out ones: "
             "it needs a longer chain, or fewer parameters"
@@ -87,7 +91,7 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     return Statistics(
         samples,
         validation(-held_out),
-        validation(held_out - gaussian),
+        gain,
         test_nll,
         kl,
         bmd,
@@ -138,7 +142,9 @@ def _log_probs(ensemble: Ensemble, flow: Flow) -> tuple[Floats, Floats, Floats, 
 
 def _differ(chain: Chain, of_rows: Floats, of_samples: Floats) -> bool:
     """A flow that cannot follow the posterior is broader, so its own samples score lower."""
-    gap = chain.mean(of_rows) - of_samples.mean()
+    floor = np.quantile(of_samples, 0.02)  # or a few stray rows would hide it
+    of_rows = np.maximum(of_rows, floor)
+    gap = chain.mean(of_rows) - np.maximum(of_samples, floor).mean()
     return bool(gap > max(STIFF, 2 * chain.error(of_rows)))
 
 

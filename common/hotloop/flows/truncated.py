@@ -113,7 +113,7 @@ class TruncatedMAF:
         return (self._size + (int(np.prod(self.maf.shape)) if self.maf else 0),)
 
     def init(self, generator: np.random.Generator, points: Floats, copies: int) -> Params:
-        """So many members for each cluster's whitened `points`. The networks begin with outputs of zero."""
+        """So many members for each cluster's whitened `points`. The networks begin at zero."""
         w_in, b_in, w_out, _ = self._masks
         spreads = w_in / np.sqrt(np.maximum(w_in.sum(1, keepdims=True), 1)), b_in, 0 * w_out
         spread, members = np.concatenate(spreads, axis=None), len(points) * copies

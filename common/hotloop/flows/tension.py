@@ -74,7 +74,7 @@ def estimates(a: Flow, b: Flow, joint: Points, log_proposal: Floats, seed: int) 
 
 def significance(log_s: Estimate, dimensionality: Estimate) -> Estimate | None:
     """d - 2 log S is χ² with d degrees of freedom, if the two agree and have any in common."""
-    if (d := dimensionality.value) <= 0:
+    if (d := dimensionality.value) <= 2 * dimensionality.error:
         return None
 
     def at(log_s: float, d: float) -> float:

@@ -16,7 +16,12 @@ _GAINED: dict[str, dict[str, tuple[Any, Any]]] = {
     },
 }
 # Keys that a recipe has gained, with the value that a copy from before may ignore.
-NEWER_KEYS = {"train": "all", "prior": None, "grow": True, "bounds": "truncate"}
+NEWER_KEYS: dict[str, Any] = {
+    "train": "all",
+    **{"prior": None, "grow": True, "bounds": "truncate"},
+    **{"skip": 0, "correction": 0, "entropy": False},
+    **dict.fromkeys(["files", "leave_out", "legs", "segments", "repeats"]),
+}
 # What a flow's run had, if it is older than these keys.
 _EARLIER_FLOWS = {"bounds": "probit", "grow": False, "temperature": 1}
 

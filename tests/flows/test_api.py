@@ -107,3 +107,17 @@ def test_the_docs_examples_find_their_exact_answers(tmp_path, monkeypatch):
     assert names["flow"].log_evidence == pytest.approx(-np.log(4), abs=0.02)
     assert names["weighted"].log_evidence.value == pytest.approx(-np.log(4), abs=0.01)
     assert abs(names["joint"].log_r.value + 1.039) < 2.5 * names["joint"].log_r.error < 0.4
+
+
+def test_a_series_follows_its_index_and_a_likelihood_may_be_a_column():
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "fit": -(X**2).sum(1) / 2})
+    weights, shuffled = pd.Series(np.exp(X[:, 0])), frame.sample(frac=1, random_state=0)
+    options = {"names": ["a", "b"], "priors": BOX, **QUICK}
+    found = fit(shuffled, weights, log_likelihood="fit", **options)
+    plain = np.exp(shuffled["a"].to_numpy())
+    expected = fit(shuffled[["a", "b"]], plain, log_likelihood=frame["fit"], **options)
+    assert found.statistics == expected.statistics
+    with pytest.raises(ValueError, match="another index"):
+        fit(shuffled, weights.set_axis(weights.index + 1), **options)
+    with pytest.raises(ValueError, match="For an array, give weights"):
+        fit(X, log_weight=X[:, 0])

@@ -84,3 +84,19 @@ def test_planck_with_des_lands_on_their_joint_chain():
     chain = read(REAL / "des_cosmomc/Planck18TTTEEE_DES")
     assert abs((joint.mean - chain.weights @ chain.x) / joint.std).max() < 0.3
     assert any("log R is relative to the declared priors" in text for text in joint.warnings)
+
+
+@pytest.mark.filterwarnings("ignore::hotloop.flows.FitWarning")
+@fits
+def test_a_sampled_prior_unlike_the_others_box_gives_no_evidence():
+    generator = np.random.default_rng(0)
+    x, y = generator.normal(0, 0.1, (2, 2000, 2))
+    boxed = fit(x, priors=BOX, log_likelihood=stats.norm.logpdf(x, 0, 0.1).sum(1))
+    wide = generator.uniform(-5, 5, (4000, 2))
+    sampled = fit(y, prior=wide, log_likelihood=stats.norm.logpdf(y, 0, 0.1).sum(1))
+    assert boxed.log_evidence and sampled.log_evidence
+    for pair in (boxed, sampled), (sampled, boxed):
+        with pytest.warns(FitWarning, match=r"priors differ by 3\.\d nats"):
+            assert combine(*pair).log_evidence is None
+    with pytest.warns(FitWarning, match="its posterior was taken as this run's prior"):
+        fit(x, prior=sampled, steps=2, every=2)

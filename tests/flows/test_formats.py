@@ -221,3 +221,11 @@ def test_burn_in_is_suggested_when_it_is_the_cause(starts):
     x[:, :200, 0] += np.outer(starts, np.linspace(1, 0.1, 200))
     assert "burn_in=0.2" in chain_of(x.reshape(-1, 2), extra=numbers).warnings[0]
     assert not chain_of(x.reshape(-1, 2), extra=numbers, burn_in=0.2).warnings
+
+
+@pytest.mark.parametrize("written_at", [1, 4])
+def test_a_chain_is_cooled_whether_or_not_its_log_posterior_is_tempered(tmp_path, written_at):
+    x = stats.norm.ppf(np.random.default_rng(0).permutation(np.arange(0.5, 2000)) / 2000)
+    np.savez(tmp_path / "run.npz", a=x, logL=-2 * x**2, logP=-2 * x**2 / written_at - 3)
+    chain = read(tmp_path / "run.npz", temperature=4)
+    assert chain.mean(chain.x[:, 0] ** 2) ** 0.5 == pytest.approx(0.5, abs=1e-3)

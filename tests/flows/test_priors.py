@@ -8,7 +8,9 @@ from scipy import stats
 
 from chains import REAL, fits, needs_real_chains, read, write_getdist, write_nested
 from hotloop.flows import FitWarning, fit, load, save
+from hotloop.flows.api import Keywords
 from hotloop.flows.priors import Prior
+from hotloop.flows.sampled_prior import with_prior
 from support import assert_close
 
 PEAK = -np.log(0.02 * np.pi)  # of the nested runs' log-likelihood
@@ -98,3 +100,11 @@ def test_des_under_its_real_prior():
     kl = fit(folder / "DES", names=names, prior=folder / "prior").statistics.kl
     assert kl.value == pytest.approx(5.8, abs=0.2)
     assert "derived H0" in read(folder / "DES").cuts[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sampled_prior_that_ends_at_zero_is_bounded_there(tmp_path, seed):
+    generator = np.random.default_rng(seed)
+    np.savez(tmp_path / "r.npz", r=abs(generator.normal(0, 0.01, 4000)))
+    chain, _ = with_prior(read(tmp_path / "r.npz"), generator.random((4000, 1)), Keywords())
+    assert chain.priors[0].low == 0

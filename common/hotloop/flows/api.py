@@ -57,7 +57,7 @@ def fit(
         names: of an array's columns; or, if they have names, those to fit.
         priors: by name or in order, each as in the recipe, or a frozen distribution of SciPy.
         prior: its samples, in any form that `samples` takes, or a `Flow`.
-        log_likelihood: of each row, for the evidence.
+        log_likelihood: of each row, or the name of a column, for the evidence.
         settings: the recipe's other keys, such as `burn_in` or `layers`.
     """
     is_path = isinstance(samples, str | os.PathLike)
@@ -71,10 +71,15 @@ def fit(
     if isinstance(weights, str):
         settings["weight"] = weights
     elif weights is not None:
-        table.weights = _column(table, weights, "weights")
+        table.weights = _column(table, _aligned(weights, samples), "weights")
+    if not isinstance(settings.get("log_weight"), str | None):
+        raise InputError("log_weight names a column. For an array, give weights=exp(it - its max)")
+    if isinstance(log_likelihood, str):
+        log_likelihood = table.columns.pop(table.find(log_likelihood, "log_likelihood"))
     if log_likelihood is not None:
+        values = _aligned(log_likelihood, samples)
         others = {n: x for n, x in table.columns.items() if n not in table.matching(LOG_LIKELIHOOD)}
-        table.columns = others | {"logL": _column(table, log_likelihood, "log_likelihood")}
+        table.columns = others | {"logL": _column(table, values, "log_likelihood")}
         table.getdist = False
     if priors is not None and not isinstance(priors, Mapping):
         order = settings.get("params") or table.sampled()
@@ -128,6 +133,17 @@ def trainer(keywords: Keywords, seed: int) -> Train:
 def warn(messages: list[str]) -> None:
     for message in messages:
         warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _aligned(values: Any, samples: Any) -> Any:
+    """A series goes with a data frame by their index, as it does in pandas."""
+    if not (hasattr(values, "iloc") and hasattr(samples, "iloc")):
+        return values
+    if values.index.equals(samples.index):
+        return values
+    if not (values.index.is_unique and samples.index.isin(values.index).all()):
+        raise InputError("a series has another index than the samples: give its .to_numpy()")
+    return values.loc[samples.index]
 
 
 def _column(table: Table, values: Any, what: str) -> Any:

@@ -89,7 +89,11 @@ def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
     notes: list[str] = []
     evidences = _evidences(a, b)
     a, b = _on_common_ground(a, b, seed, notes)
-    warnings = _doubts(a, b)
+    unlike = _unlike_priors(a, b)
+    evidences = [] if unlike else evidences
+    best = max(a, b, key=lambda flow: (bool(flow.prior), bool(flow.prior_offset)))
+    a = replace(a, prior=best.prior, prior_offset=best.prior_offset)
+    warnings = unlike + _doubts(a, b)
     points, log_proposal = product.draw(a, b, np.random.default_rng(seed))
     product_of = Weighted.of(points.x, points.log_product - np.maximum(log_proposal, -1e300))
     warnings += product_of.doubts()
@@ -123,7 +127,7 @@ def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
 
 
 def _on_common_ground(a: Flow, b: Flow, seed: int, notes: list[str]) -> tuple[Flow, Flow]:
-    """With the same parameters in one order, and with the prior in the first."""
+    """With the same parameters in one order."""
     if not (names := [name for name in a.names if name in b.names]):
         raise InputError(f"{a} and {b} have no parameter in common")
     if others := [name for name in (*a.names, *b.names) if name not in names]:
@@ -137,8 +141,26 @@ def _on_common_ground(a: Flow, b: Flow, seed: int, notes: list[str]) -> tuple[Fl
     a, b = marginal(a, names, seed), marginal(b, names, seed)
     if bool(a.prior) != bool(b.prior):
         notes.append("One flow has its prior from samples, and that was taken for both.")
-    best = max(a, b, key=lambda flow: (bool(flow.prior), bool(flow.prior_offset)))
-    return replace(a, prior=best.prior, prior_offset=best.prior_offset), b
+    return a, b
+
+
+def _unlike_priors(a: Flow, b: Flow) -> list[str]:
+    """A box that is known to be cut gives way to the real prior, so is not compared with it."""
+
+    def is_comparable(flow: Flow) -> bool:
+        is_cut = flow.statistics and flow.statistics.cuts
+        is_box = all(prior.known for prior in flow.priors) and not is_cut
+        return bool(flow.prior or flow.prior_offset or is_box)
+
+    if not (is_comparable(a) and is_comparable(b)):
+        return []
+    gaps = (a.log_prior(x := flow.sample(2000, 0)) - b.log_prior(x) for flow in (a, b))
+    if (gap := max(abs(np.median(each)) for each in gaps)) <= 0.5:
+        return []
+    return [
+        f"the two flows' priors differ by {gap:.1f} nats, so there is no joint evidence, and log R "
+        "holds for only one of them. Fit both with the same prior"
+    ]
 
 
 def _doubts(a: Flow, b: Flow) -> list[str]:
@@ -151,10 +173,6 @@ def _doubts(a: Flow, b: Flow) -> list[str]:
     cuts = dict.fromkeys(cut for flow in (a, b) if flow.statistics for cut in flow.statistics.cuts)
     if cuts and not (a.prior or a.prior_offset):
         doubts.append(f"log R is {DOUBTFUL_PRIOR}: {'; '.join(cuts)}. Fit either with prior=CHAIN")
-    if b.prior or b.prior_offset:
-        gaps = (a.log_prior(x := f.sample(2000, 0)) - b.log_prior(x) for f in (a, b))
-        if (gap := max(abs(np.median(each)) for each in gaps)) > 0.5:
-            doubts.append(f"the two flows' priors differ by {gap:.1f} nats; the first's was used")
     if min(len(flow.each_member()) for flow in (a, b)) < 2:
         doubts.append("a flow has one member, so the errors leave out the noise of its chain")
     return doubts

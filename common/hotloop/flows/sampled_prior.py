@@ -66,6 +66,11 @@ def _from_samples(chain: Chain, source: Any, settings: Settings, label: str) -> 
     try:
         if isinstance(source, str) and storage.holds_a_flow(expanded(source)):
             source = storage.load(source)
+        if isinstance(source, Flow) and source.prior:
+            chain.warnings.append(
+                f"{label} has a prior of its own, but its posterior was taken as this run's prior. "
+                "To share that prior, fit its chain alone, and give that run"
+            )
         if isinstance(source, Flow) and sorted(source.names) == sorted(chain.names):
             return source.reordered(chain.names)
         table = _table(source, chain.names)
@@ -126,4 +131,6 @@ def _edge(x: Any, weights: Any, least: float, declared: float) -> float:
     if span > SHARP * std or x.min() - declared < std or x.min() - least > SHARP * std:
         return declared
     lowest = np.sort(np.append(x, least))
+    if 0 <= lowest[0] < 0.01 * std:  # as good as on zero, where a limit is read
+        return 0.0
     return float(2 * lowest[0] - lowest[3])  # the real edge is about one row further out

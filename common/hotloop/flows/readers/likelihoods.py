@@ -18,6 +18,14 @@ def cooled(table: Table, weights: Floats, temperature: float) -> Floats:
     log_tempered = table.floats(LOG_LIKELIHOOD if table.getdist else LOG_POSTERIOR)
     if log_tempered is None:
         raise InputError("cooling needs the tempered log-posterior, in a column named logP")
+    log_l = None if table.getdist else table.floats(LOG_LIKELIHOOD)
+    if log_l is not None and np.std(log_tempered - log_l) < 0.1 * np.std(
+        log_tempered - log_l / temperature
+    ):
+        table.notes.append("logP follows logL, so it was taken as not tempered.")
+        log_tempered = log_tempered / temperature
+    if temperature < 1:
+        table.warnings.append(f"temperature={temperature:g} is below 1. Is it β, which is 1 / T?")
     table.notes.append(f"The chain was cooled from a temperature of {temperature:g}.")
     log_weights = np.full(len(weights), -np.inf)
     kept = weights > 0

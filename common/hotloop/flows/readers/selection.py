@@ -131,7 +131,9 @@ class Selection(BaseModel):
         if found:
             table.notes.append(f"The weights are from the column {names[0]}.")
             return found[0], names[0]
-        if "w" in map(str.lower, table.columns) and "w" not in map(str.lower, self.params or ()):
+        if "w" in map(str.lower, table.columns) and "w" not in map(
+            str.lower, [*(self.params or ()), *(self.priors or ())]
+        ):
             table.warnings.append(
                 "the column w was not taken as the weight; if it is, add weight=w"
             )

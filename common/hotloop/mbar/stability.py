@@ -10,7 +10,7 @@ from hotloop.mbar.origins import Mask
 from hotloop.mbar.overlap import MBARError
 from hotloop.mbar.timeseries import inefficiency
 
-DRIFTS_FROM, DIFFERS_FROM, NOT_ALIKE_FROM = 3.0, 4.0, 8.0  # standard errors
+DRIFTS_FROM, DIFFERS_FROM, NOT_ALIKE_FROM = 3.3, 4.0, 8.0  # standard errors
 CORRELATED_FROM = 1.5  # times the variance of independent samples; thinning leaves up to 1.3
 EARLY_PARTS = 0.1, 0.25, 0.5
 SMALLEST_PART = 2  # samples of a state

@@ -57,16 +57,13 @@ def mbar_of_part(mixture: Mixture, origins: Origins) -> Partial:
     """From the first sampled state to the last, each of which must keep some samples."""
 
     def estimate(kept: Mask) -> tuple[float, float]:
-        # Weights of 0 and 1 select the samples, as a copy of them could double the memory.
-        part, counts = (
-            mixture,
-            np.bincount(origins.state[kept], minlength=len(mixture.energies.N_k)),
-        )
+        part = mixture
         if not kept.all():
+            # Weights of 0 and 1 select the samples, as a copy of them could double the memory.
+            counts = np.bincount(origins.state[kept], minlength=len(mixture.energies.N_k))
+            energies = replace(mixture.energies, N_k=counts)
             try:
-                part, _ = Problem(
-                    replace(mixture.energies, N_k=counts), mixture.f, 1.0 * kept
-                ).solve()
+                part, _ = Problem(energies, mixture.f, 1.0 * kept).solve()
                 require_connected(part)
             except MBARError:
                 return np.nan, np.nan

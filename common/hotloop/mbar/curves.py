@@ -10,7 +10,7 @@ import numpy as np
 from hotloop.mbar.bennett import bar
 from hotloop.mbar.energies import Floats, Integers
 from hotloop.mbar.estimate import Estimate
-from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.mixture import Mixture, errors_of_differences
 from hotloop.mbar.origins import Origins
 from hotloop.mbar.simulation import Gradients, Simulation
 
@@ -68,9 +68,7 @@ class Curve:
             shared = _centred(one.after) @ _centred(next_one.before)
             both = shared / scale * one.error * next_one.error if scale else 0
             covariance[k, k + 1] = covariance[k + 1, k] = both
-        covariance = covariance.cumsum(axis=0).cumsum(axis=1)
-        own = np.diag(covariance)
-        errors = np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
+        errors = errors_of_differences(covariance.cumsum(axis=0).cumsum(axis=1))
         inner = [one.after + next_one.before for one, next_one in itertools.pairwise(steps)]
         influence = np.concatenate([steps[0].before, *inner, steps[-1].after])
         return cls(states, np.cumsum([0, *(s.value for s in steps)]), errors, influence, origins)

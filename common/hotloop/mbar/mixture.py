@@ -98,9 +98,13 @@ class Mixture:
     def difference_errors(self, gram: Floats) -> Floats:
         """Standard errors of f_j - f_i, from W Wᵀ over states that begin with the sampled ones."""
         added = self.whitened(gram[: len(self.f)])
-        covariance = gram + added.T @ added
-        own = np.diag(covariance)
-        return np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
+        return errors_of_differences(gram + added.T @ added)
+
+
+def errors_of_differences(covariance: Floats) -> Floats:
+    """[i, j]: the standard error of x_j - x_i."""
+    own = np.diag(covariance)
+    return np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
 
 
 def exp(logs: Floats) -> Floats:

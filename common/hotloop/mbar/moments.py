@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotloop.mbar.energies import Energies, Floats, column_blocks
-from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.mixture import Mixture, errors_of_differences
 
 LEAST_VARIANCE = 0.05  # kT², of a whole energy; one harmonic degree of freedom has ten times that
 ONLY_DIFFERENCES = (
@@ -23,9 +23,7 @@ class Moments(NamedTuple):
         """[i, j]: the change in this sum of f and the mean from state i to j, and its error."""
         values = of_f * self.f + of_mean * self.mean
         mixing = np.kron([of_f, of_mean], np.eye(len(values)))
-        covariance = mixing @ self.covariance @ mixing.T
-        own = np.diag(covariance)
-        return values - values[:, None], np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
+        return values - values[:, None], errors_of_differences(mixing @ self.covariance @ mixing.T)
 
 
 def moments(mixture: Mixture, u_ln: Floats, A_ln: Floats) -> Moments:

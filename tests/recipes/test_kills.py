@@ -1,9 +1,11 @@
 """Real processes that are killed, run out of disk, or meet in one folder."""
 
+import glob
 import random
 import resource
 import signal
 import time
+from functools import partial
 
 import pytest
 
@@ -37,8 +39,9 @@ def test_kills_at_random_moments_and_during_saves_lose_nothing(tmp_path):
                 wait_for((folder / "metrics.csv").exists, process)
             else:
                 wait_for(lambda: newest(folder) > before, process)  # noqa: B023
-            if kill % 2:
-                wait_for(lambda: any(folder.glob("checkpoints/*.draft/*")), process)
+            if kill % 2:  # Path.glob would raise if the draft were renamed under it
+                drafts = f"{folder}/checkpoints/*.draft/*"
+                wait_for(partial(glob.glob, drafts), process)
             time.sleep(moments.uniform(0, 0.01 if kill % 2 else 0.3))
         caught_saving += any(folder.glob("checkpoints/*.draft"))
         for step in Checkpoints(folder).steps():

@@ -219,13 +219,17 @@ def test_a_requeued_job_resumes_by_itself(tmp_path):
         path = folder / "metrics.csv"
         return path.read_text().count("\n") - 1 if path.exists() else 0
 
+    def printed(stream):
+        """Not a search of every folder: those of checkpoints come and go while the job runs."""
+        return "".join(file.read_text() for file in tmp_path.glob(f".submitit/*/*.{stream}"))
+
     folder, endless = tmp_path / "0", ["steps=100000000", "logger=none"]
     arguments = "launcher=local", f"hydra.sweep.dir={tmp_path}", *endless
     with started(tmp_path, *arguments, start_new_session=True, **PIPES) as process:
         try:
             wait_for(lambda: rows() > 1, process)
             signal_the_job(signal.SIGUSR2)
-            wait_for(lambda: any("Requeued" in f.read_text() for f in tmp_path.rglob("*.out")))
+            wait_for(lambda: "Requeued" in printed("out"))
             stored = Checkpoints(folder).steps()[0]
             wait_for(lambda: rows() > stored / 1000 + 1, process)
             signal_the_job(signal.SIGTERM)
@@ -234,7 +238,7 @@ def test_a_requeued_job_resumes_by_itself(tmp_path):
         finally:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
-    assert any(f"from step {stored}" in file.read_text() for file in tmp_path.rglob("*.err"))
+    assert f"from step {stored}" in printed("err")
     assert steps() == list(range(1000, read_result(folder)["steps"] + 1, 1000))
 
 

@@ -1,5 +1,7 @@
 """Priors that are not a box: SciPy's, those known by their samples, and a nested run's own."""
 
+import shutil
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +102,16 @@ def test_des_under_its_real_prior():
     kl = fit(folder / "DES", names=names, prior=folder / "prior").statistics.kl
     assert kl.value == pytest.approx(5.8, abs=0.2)
     assert "derived H0" in read(folder / "DES").cuts[0]
+
+
+@fits
+@needs_real_chains
+def test_the_real_prior_of_des_is_no_nats_from_other_rows_of_itself(tmp_path):
+    folder = REAL / "des_cosmomc"
+    for file in (*folder.glob("prior.*"), *folder.glob("prior_[5-8].txt")):
+        shutil.copy(file, tmp_path)
+    kl = fit(folder / "prior", skip_chains=[5, 6, 7, 8], prior=tmp_path / "prior").statistics.kl
+    assert abs(kl.value) < 2 * kl.error < 0.2
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -6,7 +6,7 @@ from typing import Any
 from hotloop.launch.arguments import key_of
 from hotloop.launch.config import RunConfig
 from hotloop.launch.factories import annotations_of, imported
-from hotloop.launch.migrations import NEWER_KEYS
+from hotloop.launch.migrations import drop_newer_keys
 from hotloop.launch.resumable import ResumableConfig, has_our_init
 
 
@@ -19,9 +19,7 @@ def completed(
         key: _for_its_target(value, key, named) if f"{key}._target_" in named else value
         for key, value in values.items()
     }
-    for key, neutral in NEWER_KEYS.items():  # an earlier recipe may use today's config
-        if key in values and key not in schema.model_fields and values[key] == neutral:
-            del values[key]
+    drop_newer_keys(values, schema.model_fields)  # an earlier recipe may use today's config
     if issubclass(schema, ResumableConfig) and has_our_init(schema):
         if "start_from" in values:
             earlier_name = values.pop("start_from")

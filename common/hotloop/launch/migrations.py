@@ -41,6 +41,13 @@ def migrate(stored: dict[str, Any]) -> None:
             group |= {key: earlier for key, (_, earlier) in gained.items()}
 
 
+def drop_newer_keys(config: dict[str, Any], known: Collection[str]) -> None:
+    """Those that a recipe with the `known` keys lacks, and may ignore."""
+    for key, neutral in NEWER_KEYS.items():
+        if key in config and key not in known and config[key] == neutral:
+            del config[key]
+
+
 def earlier_defaults(stored: dict[str, Any], composed: dict[str, Any]) -> dict[str, Any]:
     """For keys that are newer than the run, where today's default would change it."""
     is_early_flow = "test_chains" in stored and "bounds" not in stored

@@ -57,9 +57,7 @@ def continued_config(
     migrations.migrate(stored)
     # A recipe's own YAML files may be older than this key.
     composed = {"init": None} | composed if "init" in stored else composed
-    for key, neutral in migrations.NEWER_KEYS.items():
-        if key in stored and key not in composed and stored[key] == neutral:
-            del stored[key]
+    migrations.drop_newer_keys(stored, composed)
     # The name alone does not tell, as a copy of a recipe may have been renamed.
     if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
         raise InputError(f"{folder} holds a run of another recipe, {other}")

@@ -99,8 +99,7 @@ def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
     names = [names] if isinstance(names, str) else list(names)
     if sorted(names) == sorted(flow.names):
         return flow.reordered(names)
-    table = Table(dict(zip(flow.names, flow.sample(DRAWN, seed).T, strict=True)), np.ones(DRAWN))
-    table.priors, table.latex = dict(zip(flow.names, flow.priors, strict=True)), flow.latex
+    table = objects.from_flow(flow, flow.sample(DRAWN, seed), np.ones(DRAWN))
     keywords, whole = _checked({"params": names}), flow.statistics
     chain = replace(keywords.apply(table), log_evidence=flow.log_evidence)
     chain = replace(chain, cuts=whole.cuts if whole else [])

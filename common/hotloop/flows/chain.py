@@ -70,11 +70,6 @@ class Chain:
         return size / max(1, float(np.median([size * error / whole for whole, error in variances])))
 
 
-def mean_and_std(x: Floats, weights: Floats) -> tuple[Any, Any]:
-    mean = np.average(x, 0, weights)
-    return mean, np.average((x - mean) ** 2, 0, weights) ** 0.5
-
-
 def quantiles(x: Floats, weights: Floats, shares: Any) -> Any:
     return np.quantile(x, shares, weights=weights, method="inverted_cdf")
 

@@ -14,7 +14,7 @@ from hotloop.flows.estimates import Estimate, Summary
 from hotloop.flows.flow import Flow
 from hotloop.flows.importance import Weighted
 from hotloop.flows.information import DOUBTFUL_PRIOR
-from hotloop.flows.readers.table import Table
+from hotloop.flows.readers import objects
 from hotloop.flows.shift import parameter_shift
 from hotloop.inputs import InputError
 from hotloop.painter import Drawing
@@ -52,8 +52,7 @@ class Joint:
         first, keywords = self.parts[0], Keywords(params=list(self.names))
         x = first.layout.wrapped(self.samples, first.bounds)
         order = np.random.default_rng(0).permutation(len(x))  # they came a proposal at a time
-        table = Table(dict(zip(self.names, x[order].T, strict=True)), self.weights[order])
-        table.priors, table.latex = dict(zip(self.names, first.priors, strict=True)), first.latex
+        table = objects.from_flow(first, x[order], self.weights[order])
         table.log_evidence, table.log_evidence_error = self.log_evidence or (None, None)
         flow = fit_chain(keywords.apply(table), first.prior, keywords, 0)
         return replace(flow, prior_offset=first.prior_offset, statistics=self._summary(flow))

@@ -1,7 +1,7 @@
 """Numbers with errors, and those that a fitted flow carries."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,11 @@ class Summary:
         factor = (1 + self.effective_rows / rows) ** 0.5
         kl, bmd = (x and Estimate(x.value, x.error * factor) for x in (self.kl, self.bmd))
         return replace(self, kl=kl, bmd=bmd, effective_rows=rows)
+
+
+def mean_and_std(x: Floats, weights: Floats) -> tuple[Any, Any]:
+    mean = np.average(x, 0, weights)
+    return mean, np.average((x - mean) ** 2, 0, weights) ** 0.5
 
 
 def jackknife_error(values: Floats) -> Floats:

@@ -41,6 +41,10 @@ class Scores(NamedTuple):
     def information_of_samples(self) -> Floats:
         return self.samples - self.prior_of_samples
 
+    @property
+    def bmd_of_samples(self) -> float:
+        return 2 * float(self.information_of_samples.var())
+
 
 def kl_and_bmd(
     chain: Chain, flow: Flow, scores: Scores, warnings: list[str]
@@ -69,10 +73,12 @@ def kl_and_bmd(
     return kl, bmd
 
 
-def log_evidence(chain: Chain, flow: Flow, scores: Scores, seed: int) -> Estimate | None:
-    """The learned harmonic mean: 1 / Z is the chain's mean of flow / (likelihood * prior)."""
-    if chain.log_likelihood is None or not is_whole(chain, scores):
-        return None
+def log_evidence(chain: Chain, flow: Flow, scores: Scores, seed: int) -> Estimate:
+    """The learned harmonic mean: 1 / Z is the chain's mean of flow / (likelihood * prior).
+
+    It holds only for a chain that `is_whole`.
+    """
+    assert chain.log_likelihood is not None
     members, generator = flow.each_member(), np.random.default_rng(seed)
     own = np.hstack([m.log_prob(m.sample(DRAWN // len(members), generator)) for m in members])
     floor = np.quantile(own, 1 - BULK)
@@ -113,7 +119,7 @@ def _bmd(chain: Chain, scores: Scores, warnings: list[str]) -> Estimate:
     error = math.hypot(chain.error(2 * spread**2 + 4 * spread), correction / 2, overfit)
     bmd = Estimate(max(float(value), 0.0), float(error))
 
-    of_samples = 2 * scores.information_of_samples.var()
+    of_samples = scores.bmd_of_samples
     if abs(of_samples - bmd.value) > 3 * bmd.error + bmd.value / 5 + 0.1:
         warnings.append(
             f"the BMD cannot be trusted: it is {bmd.value:.2f} on the chain's rows, but "

@@ -6,6 +6,7 @@ import numpy as np
 from tabulate import tabulate
 
 from hotloop.flows.ensemble import Ensemble
+from hotloop.flows.estimates import mean_and_std
 from hotloop.flows.statistics import Statistics
 
 
@@ -41,8 +42,8 @@ def summary(ensemble: Ensemble, statistics: Statistics) -> str:
     chain, priors, rows = ensemble.chain, _priors(ensemble, statistics), []
     columns = (ensemble.layout.unwrapped(x, chain.bounds).T for x in (chain.x, statistics.samples))
     for name, prior, x, drawn in zip(chain.names, priors, *columns, strict=True):
-        std = chain.mean((x - chain.mean(x)) ** 2) ** 0.5
-        both = moments(chain.mean(x), std, std), moments(drawn.mean(), drawn.std(), std)
+        mean, std = mean_and_std(x, chain.weights)
+        both = moments(mean, std, std), moments(drawn.mean(), drawn.std(), std)
         rows.append([name, *both, prior])
     table = tabulate(rows, ["parameter", "chain", "flow", "prior"], disable_numparse=True)
 

@@ -7,11 +7,12 @@ import numpy as np
 
 from hotloop.files import expanded
 from hotloop.flows import readers, storage
-from hotloop.flows.chain import Chain, NestedRun, kish_size, mean_and_std, quantiles
+from hotloop.flows.chain import Chain, NestedRun, kish_size, quantiles
+from hotloop.flows.estimates import mean_and_std
 from hotloop.flows.flow import Flow
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks, objects
-from hotloop.flows.readers.table import Table, named
+from hotloop.flows.readers.table import Table
 from hotloop.flows.settings import Settings
 from hotloop.inputs import InputError
 
@@ -89,8 +90,7 @@ def _table(source: Any, names: tuple[str, ...]) -> Table:
     if isinstance(source, str):
         return readers.read_table(source)
     if isinstance(source, Flow):
-        columns = named(list(source.names), list(source.sample(DRAWN, seed=0).T))
-        return Table(columns, priors=dict(zip(source.names, source.priors, strict=True)))
+        return objects.from_flow(source, source.sample(DRAWN, seed=0))
     table = objects.table_of(source)
     if objects.has_no_names(source):
         objects.rename(table, names)

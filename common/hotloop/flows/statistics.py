@@ -82,10 +82,11 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
         scores = information.Scores(log_prob, held_out, of_samples, *priors)
         kl, bmd = information.kl_and_bmd(chain, flow, scores, warnings)
         is_whole = information.is_whole(chain, scores)
-        bmd_of_samples = 2 * float(scores.information_of_samples.var())
-        if not log_evidence and chain.log_likelihood is not None:
+        bmd_of_samples = scores.bmd_of_samples
+        if not log_evidence and is_whole:
             log_evidence = information.log_evidence(chain, flow, scores, seed)
-            notes += [] if log_evidence else [_WHY_NO_EVIDENCE]
+        elif not log_evidence and chain.log_likelihood is not None:
+            notes.append(_WHY_NO_EVIDENCE)
 
     test_nll = -chain.test.mean(flow.log_prob(chain.test.x)) if chain.test else None
     return Statistics(

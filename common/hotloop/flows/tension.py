@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hotloop.flows.backend import Floats
-from hotloop.flows.estimates import Estimate, jackknife_error
+from hotloop.flows.estimates import Estimate, jackknife_error, mean_and_std
 from hotloop.flows.flow import Flow
 from hotloop.flows.product import Points
 from hotloop.flows.shift import sigmas
@@ -88,5 +88,5 @@ def significance(log_s: Estimate, dimensionality: Estimate) -> Estimate | None:
 def _moments(values: Floats, log_weights: Floats) -> Floats:
     """Mean and variance."""
     weights = np.exp(log_weights - log_weights.max()) * np.isfinite(values)
-    mean = np.average(values := np.where(weights > 0, values, 0), weights=weights)
-    return np.array([mean, np.average((values - mean) ** 2, weights=weights)])
+    mean, std = mean_and_std(np.where(weights > 0, values, 0), weights)
+    return np.array([mean, std**2])

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from hotloop.flows.backend import Array, Floats, namespace, special
+from hotloop.flows.estimates import mean_and_std
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _FAR = 1e9  # stands for infinity, in standard deviations, since inf - inf would spoil gradients
@@ -28,8 +29,7 @@ class Unbounding(NamedTuple):
 
     @classmethod
     def fit(cls, x: Floats, weights: Floats, low: Floats, high: Floats) -> Self:
-        mean = np.average(x, 0, weights)
-        std = np.average((x - mean) ** 2, 0, weights) ** 0.5
+        mean, std = mean_and_std(x, weights)
         shift, stretch = np.transpose(
             list(map(fit_truncated_normal, (low - mean) / std, (high - mean) / std))
         )

@@ -9,7 +9,7 @@ import numpy as np
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks
 from hotloop.flows.readers.plain import frame_below, separator_of
-from hotloop.flows.readers.table import Table, named
+from hotloop.flows.readers.table import Table, columns_of, named
 from hotloop.inputs import InputError
 from hotloop.reading import first_lines, open_text, split_cells
 
@@ -40,7 +40,7 @@ def read(path: Path) -> Table | None:
 def _table(frame: Any, settings: dict[str, str]) -> Table:
     """A nested sampler writes its rows again and again, so `frame` is only the last of them."""
     names = list(frame.columns)
-    columns = named(names, [frame.iloc[:, i].to_numpy() for i in range(len(names))])
+    columns = named(names, columns_of(frame))
     own = {name: checks.numbers(columns[name]) for name in _OWN if name in columns}
     parameters = [name for name in names if name not in own]
     outputs = parameters[int(settings.get("n_varied", len(parameters))) :]

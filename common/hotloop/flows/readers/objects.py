@@ -9,9 +9,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from hotloop.flows.backend import Floats
+from hotloop.flows.flow import Flow
 from hotloop.flows.readers import arrays, samplers
 from hotloop.flows.readers.declared import add_cobaya, add_getdist_names, add_getdist_ranges
-from hotloop.flows.readers.table import Table, named
+from hotloop.flows.readers.table import Table, columns_of, named
 from hotloop.inputs import InputError
 
 
@@ -22,7 +24,7 @@ def table_of(samples: Any) -> Table:
         return samplers.from_anesthetic(samples)
     if hasattr(samples, "columns"):
         names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns]
-        return Table(named(names, [np.asarray(column) for column in _columns(samples)]))
+        return Table(named(names, columns_of(samples)))
     if hasattr(samples, "posterior"):  # ArviZ's InferenceData, or bilby's Result
         return table_of(samples.posterior)
     if hasattr(samples, "data_vars"):
@@ -30,6 +32,12 @@ def table_of(samples: Any) -> Table:
     if isinstance(samples, Mapping):
         return arrays.from_arrays({str(name): np.asarray(x) for name, x in samples.items()})
     return arrays.from_array(np.asarray(samples))
+
+
+def from_flow(flow: Flow, x: Floats, weights: Floats | None = None) -> Table:
+    """Points in the flow's parameters, with its priors and labels."""
+    priors = dict(zip(flow.names, flow.priors, strict=True))
+    return Table(dict(zip(flow.names, x.T, strict=True)), weights, priors=priors, latex=flow.latex)
 
 
 def has_no_names(samples: Any) -> bool:
@@ -64,12 +72,6 @@ def from_xarray(posterior: Any) -> Table:
     if unused := [str(name) for name in posterior.data_vars if name not in variables]:
         table.notes.append(f"Not read, as they have no row for each sample: {', '.join(unused)}.")
     return table
-
-
-def _columns(frame: Any) -> list[Any]:
-    if hasattr(frame, "iloc"):  # by place, as pandas lets a name repeat
-        return [frame.iloc[:, i] for i in range(frame.shape[1])]
-    return [frame[name] for name in frame.columns]
 
 
 def _from_getdist(samples: Any) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.flows.readers.table import Table, named, numbered
+from hotloop.flows.readers.table import Table, columns_of, named, numbered
 from hotloop.inputs import InputError
 from hotloop.reading import first_lines, open_text, read_rows, split_cells
 
@@ -45,7 +45,7 @@ def read_text(path: Path) -> Table:
     if others := sorted({found[1].lower() for found in groups.values()} - {"posterior"}):
         notes.append(f"These groups were not taken as parameters: {', '.join(others)}.")
     names = [short.get(name, name) for name in header]
-    columns = named(names, [frame.iloc[:, i].to_numpy() for i in range(len(header))])
+    columns = named(names, columns_of(frame))
     return Table(columns, derived=groups.keys() - short.keys(), aliases=short, notes=notes)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.flows.readers.declared import add_declarations
-from hotloop.flows.readers.table import LOGZERO, Table, named
+from hotloop.flows.readers.table import LOGZERO, Table, columns_of, named
 from hotloop.inputs import InputError
 from hotloop.reading import first_lines, match_name, open_text, read_rows, split_cells
 
@@ -109,7 +109,7 @@ def from_anesthetic(samples: Any) -> Table:
         log_evidence = float(samples.logZ()) if is_posterior else np.nan
         weights = np.asarray(samples.get_weights(), float)
     names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns.get_level_values(0)]
-    columns = named(names, [samples.iloc[:, i].to_numpy() for i in range(len(names))])
+    columns = named(names, columns_of(samples))
     if hasattr(samples, "logZ") and not is_posterior:  # such as its `prior()`: plain samples
         columns = {name: x for name, x in columns.items() if name not in ("logL", "nlive")}
     labels = dict(zip(names, samples.get_labels(), strict=True)) if samples.islabelled() else {}

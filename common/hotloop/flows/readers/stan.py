@@ -8,7 +8,7 @@ import numpy as np
 
 from hotloop.flows.readers import checks
 from hotloop.flows.readers.plain import frame_below, separator_of
-from hotloop.flows.readers.table import Table, named
+from hotloop.flows.readers.table import Table, columns_of, named
 from hotloop.inputs import InputError
 from hotloop.reading import open_text, split_cells
 
@@ -70,5 +70,4 @@ def _read_chain(path: Path) -> dict[str, np.ndarray]:
         at = max(at, next(ends, 0))
     separator = separator_of(line)
     header = [cell.strip() for cell in split_cells(line.strip(), separator)]
-    frame = frame_below(path, at + 1, header, separator)
-    return named(header, [frame.iloc[:, i].to_numpy() for i in range(len(header))])
+    return named(header, columns_of(frame_below(path, at + 1, header, separator)))

@@ -104,6 +104,12 @@ def named(names: list[str], columns: list[Any]) -> dict[str, Any]:
     return {name: column for name, column in zip(names, columns, strict=True) if name}
 
 
+def columns_of(frame: Any) -> list[NDArray[Any]]:
+    if hasattr(frame, "iloc"):  # by place, as pandas lets a name repeat
+        return [frame.iloc[:, i].to_numpy() for i in range(frame.shape[1])]
+    return [np.asarray(frame[name]) for name in frame.columns]
+
+
 def _is_text(column: NDArray[Any]) -> bool:
     """Or empty. Numbers in a spelling that cannot be read are not: they must raise an error."""
     return not any(re.match(r"\W*\d", cell) for cell in column[:1000].astype(str))

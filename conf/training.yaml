@@ -1,28 +1,12 @@
-# What the recipes that train a model share. It repeats resumable.yaml, as a project that uses
-# this file may have its own of that name, which Hydra would find first.
+# What the recipes that train a model share.
 defaults:
+  - resumable
   - _self_
-  - cluster: null
 
 batch_size: ???  # examples in a step, over all devices
 lr: ???  # the learning rate, at its peak
 weight_decay: 0.0  # how strongly weights are drawn to zero
 
-resume: null  # a run's folder, to continue it in place; auto: hydra.run.dir, if it holds a run
-init: null  # a run's folder, whose weights a new run begins with
-checkpoint:
-  seconds: 60  # between saves; there is one at the end as well
-  keep: 3  # the latest ones, besides the best; 0 saves none
-
-sweep:  # train many members together; add any key, as in sweep.model.dropout=[0,0.2]
-  seeds: null  # how many, or a list
+sweep:
   lr: null  # a list, or a range
   weight_decay: null  # a list, or a range
-  grid: true  # every combination; false pairs the lists up, entry by entry
-  random: null  # draw this many settings from the lists, and from ranges such as log_uniform(1e-4,1)
-  halving: null  # 3 keeps the best third of the settings at each cut
-  first_cut: null  # its step; by default the first chunk's end after a tenth of the steps
-  method: auto  # vmap, or map for one member at a time; auto is map on a CPU
-
-devices: auto  # all, or how many on each machine; auto is one, but all for a sweep or a cluster
-cluster: null  # slurm or manual: several processes as one job

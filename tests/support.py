@@ -17,7 +17,7 @@ from hotloop.loop import minibatch
 from hotloop.run.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
-RELEASE = ROOT / "tests/fixtures/release_1"  # its recipes, configs and docs' code, unchanged
+FIXTURES = ROOT / "tests/fixtures"
 RECIPE = ROOT / "recipes" / "image_classif.py"
 
 MODES = {

@@ -10,57 +10,48 @@ from chains import random_flow
 from hotloop.flows import storage
 from hotloop.loop import Status
 from hotloop.vision.network import Network
-from support import RELEASE, ROOT, assert_close, code_blocks
+from support import ROOT, assert_close, code_blocks
 
 
-@pytest.fixture(
-    params=[ROOT, pytest.param(RELEASE, marks=pytest.mark.slow)], ids=["now", "release"]
-)
-def run_page(request):
-    def run(name, **names):
-        for block in code_blocks(request.param / "docs" / name, "python"):
-            exec(block, names)
-        return names
-
-    return run
+def run_page(name, **names):
+    for block in code_blocks(ROOT / "docs" / name, "python"):
+        exec(block, names)
+    return names
 
 
-def test_the_engines_example_runs(run_page):
+def test_the_engines_example_runs():
     names = run_page("engine.md")
     assert names["chunk"].status is Status.CONVERGED
     assert_close(names["solutions"].state.tolist(), [[1, 2, 3]] * 8, 1e-2)
-    if "stream" in names:  # the release's page has only its first example
-        assert_close(names["model"].layers[1].kernel[:, 0], np.array([1, 2, 3]), 0.1)
-        assert names["equinox_chunk"].metrics["loss"] < 0.1  # of 14 at the start
-        np.testing.assert_array_equal(names["resumed"].state, names["unbroken"].state)
-        assert_close(names["played"].metrics["return"], 7)
+    assert_close(names["model"].layers[1].kernel[:, 0], np.array([1, 2, 3]), 0.1)
+    assert names["equinox_chunk"].metrics["loss"] < 0.1  # of 14 at the start
+    np.testing.assert_array_equal(names["resumed"].state, names["unbroken"].state)
+    assert_close(names["played"].metrics["return"], 7)
 
 
-def test_every_loop_in_the_guide_learns_the_same(run_page):
+def test_every_loop_in_the_guide_learns_the_same():
     names = run_page("for_or_scan.md")
     assert_close([w.tolist() for w in [*names["results"], names["w"]]], [[1, 2, 3]] * 6, 1e-2)
 
 
 @pytest.mark.slow
-def test_both_tools_catch_the_examples_uneven_batches(run_page):
+def test_both_tools_catch_the_examples_uneven_batches():
     names = run_page("diagnose.md")
     assert names["activity"].compilations["jit(train_step)"] == 2
     (finding,) = names["diagnosis"].findings
     assert "from float32[33, 16] to float32[32, 16]" in finding.problem
 
 
-def test_the_mbar_example_finds_the_known_answers(run_page):
-    names = run_page("mbar.md")
-    if "estimate" not in names:  # the release had it on that page
-        names = run_page("mbar_library.md")
-        assert_close(names["results"]["Delta_f"][0], names["estimate"].f)
-        assert_close(np.asarray(names["chunk"].state), np.exp(0.5), 0.03)
+def test_the_mbar_example_finds_the_known_answers():
+    names = run_page("mbar_library.md")
+    assert_close(names["results"]["Delta_f"][0], names["estimate"].f)
+    assert_close(np.asarray(names["chunk"].state), np.exp(0.5), 0.03)
     assert_close(names["mean"], np.arange(3), 0.06)
     assert_close(names["f_narrow"], np.log(2) / 2, 0.06)
     assert_close(names["spread"], names["estimate"].df, 0.01)
 
 
-def test_the_flow_example_runs(run_page, tmp_path):
+def test_the_flow_example_runs(tmp_path):
     storage.save(random_flow([None, None]), tmp_path / "flow.npz")
     names = run_page("flow.md", folder=tmp_path)
     assert np.isfinite(names["log_density"]).sum() == 1000
@@ -68,7 +59,7 @@ def test_the_flow_example_runs(run_page, tmp_path):
 
 
 @pytest.mark.slow
-def test_every_loop_in_the_tutorial_learns(run_page):
+def test_every_loop_in_the_tutorial_learns():
     names = run_page("tutorial.md")
     losses = names["losses"]
     assert len(losses) == 7
@@ -87,20 +78,18 @@ def test_every_loop_in_the_tutorial_learns(run_page):
     assert max(losses.values()) < 0.15
 
 
-def test_orbax_alone_opens_a_checkpoint(run_page):
+def test_orbax_alone_opens_a_checkpoint():
     assert run_page("checkpoints.md", folder=ROOT / "tests/fixtures/run_1")["kernel"].shape == (
         64,
         2,
     )
 
 
-@pytest.mark.parametrize("run_page", [ROOT], indirect=True, ids=["now"])
-def test_the_convolutions_example_runs(run_page):
+def test_the_convolutions_example_runs():
     assert run_page("convolution.md")["output"].shape == (8, 28, 28, 32)
 
 
-@pytest.mark.parametrize("run_page", [ROOT], indirect=True, ids=["now"])
-def test_the_own_model_fits_the_image_recipes(run_page):
+def test_the_own_model_fits_the_image_recipes():
     model = Network(run_page("own_model.md", __name__="mine")["Net"], 3, (8, 8, 1))
     assert (model.pixels, model.shapes["params"]["head"]["kernel"].shape) == ("0 to 1", (32, 3))
 

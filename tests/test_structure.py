@@ -19,8 +19,7 @@ MAY_IMPORT = {
     "measure": SHARED,
     "run": {"measure", *SHARED},
     **{part: {"run", *SHARED} for part in ("vision", "mbar", "flows", "sweep")},
-    **dict.fromkeys(["launch", "released", "copying", "sampling"], LAUNCH),
-    "tools": {"released", *LAUNCH},
+    **dict.fromkeys(["launch", "copying", "sampling", "tools"], LAUNCH),
     **{part: {"tools", *LAUNCH} for part in ("compare", "plan")},
     "evaluate": {"tools", "vision", *LAUNCH},
     "cli": {"files", "startup"},
@@ -36,8 +35,6 @@ def test_imports_point_one_way():
     for module in MODULES:
         part = module.split(".")[1]
         used = {name.split(".")[1] for name in imported_by(file_of(module)) & MODULES}
-        if module == "hotloop.run":  # where users import the adapters from
-            used.remove("released")
         assert used <= MAY_IMPORT[part] | {part}, module
 
 
@@ -52,8 +49,8 @@ def test_only_launch_and_its_users_know_hydra():
             assert not libraries & {"hydra", "omegaconf"}, module
 
 
-def test_only_the_adapters_have_a_current_job_or_take_over_a_loop():
-    for module in MODULES - {"hotloop.released"}:
+def test_no_module_has_a_current_job_or_patches_ours():
+    for module in MODULES:
         assert "contextvars" not in imported_by(file_of(module)), module
         for node in ast.walk(ast.parse(file_of(module).read_bytes())):
             assert not isinstance(node, ast.Global), module

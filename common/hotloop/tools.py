@@ -16,7 +16,6 @@ from hotloop.inputs import InputError
 from hotloop.launch.arguments import key_of
 from hotloop.launch.recipes import load_work
 from hotloop.launch.worker import Loader, WorkerFailed
-from hotloop.released import take_over
 from hotloop.terminal import one_message, outliving_the_reader
 
 
@@ -53,9 +52,8 @@ def out_folder(tool: str, chosen: Path | None, *results: str) -> Path:
 
 
 def loader(recipe: Path, overrides: Sequence[str]) -> Loader:
-    """It calls the recipe's `build`. A recipe that has none is run up to its loop."""
-    has_build = b"hotloop.launch" in recipe.read_bytes()
-    return partial(load_work if has_build else take_over, recipe, _unlogged(overrides))
+    """It calls the recipe's `build`."""
+    return partial(load_work, recipe, _unlogged(overrides))
 
 
 def _unlogged(overrides: Sequence[str]) -> list[str]:

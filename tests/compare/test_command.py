@@ -74,7 +74,6 @@ def test_a_sweep_sets_the_key_and_keeps_what_it_has_if_a_value_fails(own_recipe,
     [
         ("branch", "error: step branches on a traced value"),
         ("nan", "error: first is not finite at step 0"),
-        ("no_loop", "ended without running a hotloop Loop"),
     ],
 )
 def test_a_recipe_that_fails_gets_one_message(own_recipe, capfd, fault, message):

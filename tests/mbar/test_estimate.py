@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.mbar import bootstrap, solve
-from hotloop.mbar.cross_checks import convergence, neighbour_bar
+from hotloop.mbar.bennett import bar
+from hotloop.mbar.cross_checks import convergence
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import Problem
 from hotloop.mbar.samples import _gpu_shape
@@ -92,12 +93,13 @@ def test_neighbour_bar_agrees_with_pymbar(ours, pymbar):
         pair = work[energies.columns_of(i)], -work[energies.columns_of(i + 1)]
         found = pymbar.bar(*pair, uncertainty_method="MBAR")
         expected.append((found["Delta_f"], found["dDelta_f"]))
-    assert_same(np.transpose(neighbour_bar(ours._mixture)), expected)
+    assert_same([bar(energies, i, i + 1)[:2] for i in (1, 2, 3)], expected)
 
 
 def test_neighbours_that_do_not_overlap_get_no_bar():
-    found = solve(*wells([0, 12, 3, 6, 9])[:2])
-    assert np.isnan(neighbour_bar(found._mixture).value).tolist() == [True, False, False, False]
+    energies = Energies.checked(*wells([0, 12, 3, 6, 9])[:2])
+    found = [bar(energies, i, i + 1)[0] for i in range(4)]
+    assert np.isnan(found).tolist() == [True, False, False, False]
 
 
 def test_inefficiency_agrees_with_pymbar(pymbar):

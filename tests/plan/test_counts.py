@@ -85,17 +85,17 @@ def test_a_users_recipe_that_is_too_large_is_told_so(plan, tmp_path, capsys):
     (tmp_path / "own.py").write_text("""
 import jax, jax.numpy as jnp
 from hotloop.loop import Loop
-from hotloop.run import RunConfig, recipe
+from hotloop.launch import RunConfig, recipe
+from hotloop.run import Start, Task
 
 def step(x, batch, key):
     table = jnp.sin(x[:, None] * x)  # 25 GB
     return (table @ table @ table)[0], {}
 
-@recipe(RunConfig, config_path=".", config_name="own")
-def main(cfg):
-    list(Loop(step).run(jnp.ones(80_000), None, jax.random.key(0), steps=4, every=2))
+def build(cfg):
+    return Task(Loop(step), lambda cfg: Start(jnp.ones(80_000), None, jax.random.key(0)), print)
 
-main()
+main = recipe(RunConfig, build, config_path=".", config_name="own")(lambda cfg, task, run: None)
 """)
     (row,) = plan(str(tmp_path / "own.py"), "--gpu=rtx4090", "--modes=scan").values()
     assert row["peak_bytes"] > 4 * 80_000**2 and not row["fits"]

@@ -1,4 +1,4 @@
-"""Sweeps of a user's own numbers, in a recipe that closes over its config: with a build, or not."""
+"""Sweeps of a user's own numbers, in a recipe that closes over its config."""
 
 import csv
 import os
@@ -21,12 +21,12 @@ paid: ${bonus}
 unused: 0
 objective: -reward
 """
-SHARED = """
+RECIPE = """
 import jax, jax.numpy as jnp
 from hotloop import launch, run
 from hotloop.loop import Loop
 
-class Config({base}.TrainingConfig):
+class Config(launch.TrainingConfig):
     goal: float
     bonus: float
     paid: float
@@ -35,8 +35,8 @@ class Config({base}.TrainingConfig):
 def loop_for(cfg):
     def step(state, data, key):
         x, rates = state
-        x += {lr} * (cfg.goal - x) + 0.01 * jax.random.normal(key, x.shape)
-        return (x, rates), {{"reward": cfg.paid - jnp.abs(x - 3).mean()}}
+        x += cfg.lr * (cfg.goal - x) + 0.01 * jax.random.normal(key, x.shape)
+        return (x, rates), {"reward": cfg.paid - jnp.abs(x - 3).mean()}
 
     return Loop(step, **dict(cfg.loop))
 
@@ -44,10 +44,9 @@ def start(cfg):
     return run.Start((jnp.zeros(cfg.batch_size), cfg.rates), None, jax.random.key(cfg.seed))
 
 def result(cfg, run):
-    gaps = {{f"{{side}}_gap": abs(run.last.state[0][0] - cfg.goal) for side in ["left"]}}
+    gaps = {f"{side}_gap": abs(run.last.state[0][0] - cfg.goal) for side in ["left"]}
     return gaps | run.last.metrics
-"""
-WITH_BUILD = """
+
 def build(cfg):
     return run.Task(loop_for(cfg), start, lambda run: run.finish(result(cfg, run)))
 
@@ -61,30 +60,13 @@ def main(cfg, task, run):
 
 main()
 """
-WITHOUT_BUILD = """
-@run.recipe(Config, config_path=".", config_name="walk")
-def main(cfg):
-    runs = run.Runs(cfg, data_parallel=False)
-    for each, chunk in runs.chunks(loop_for(cfg), lambda each: start(each.cfg)):
-        each.log(chunk)
-    for each in runs:
-        each.finish(result(cfg, each))
-    return runs.objective()
-
-main()
-"""
-RECIPES = {
-    "build": SHARED.format(base="launch", lr="cfg.lr") + WITH_BUILD,
-    "released": SHARED.format(base="run", lr="rates.lr") + WITHOUT_BUILD,
-}
 HALVING = "sweep.goal=[0,1,2,3,2.5]", "sweep.halving=2", "sweep.first_cut=2"
-both_kinds = pytest.mark.parametrize("walk", RECIPES, indirect=True)
 
 
 @pytest.fixture
-def walk(request, command, tmp_path):
+def walk(command, tmp_path):
     (tmp_path / "walk.yaml").write_text(CONFIG)
-    (recipe := tmp_path / "walk.py").write_text(RECIPES[getattr(request, "param", "build")])
+    (recipe := tmp_path / "walk.py").write_text(RECIPE)
     return lambda *overrides, **options: command(*overrides, recipe=recipe, **options)
 
 
@@ -93,7 +75,6 @@ def ranked(folder, *columns):
         return [" ".join(row[column] for column in columns) for row in csv.DictReader(file)]
 
 
-@both_kinds
 def test_each_member_is_the_single_run_of_its_config(walk, compilations):
     lists = "sweep.goal=[1,3]", "sweep.bonus=[0,2]", "sweep.lr=[0.5,0.2]", "sweep.grid=false"
     folder = walk(*lists)
@@ -111,7 +92,6 @@ def test_a_rate_that_build_closes_over_is_each_members_own(walk):
 
 
 @pytest.mark.slow
-@both_kinds
 def test_shapes_and_lengths_may_differ_too(walk):
     folder = walk("sweep.batch_size=[1,3]", "sweep.steps=[2,5]")
     assert sorted(ranked(folder, "batch_size", "at_step")) == ["1 2", "1 5", "3 2", "3 5"]
@@ -146,11 +126,7 @@ def test_halving_drops_the_worst_for_good(walk, compilations, method, programs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("walk", "step", "killed"),
-    [("build", 3, False), ("build", 6, True), ("released", 2, False), ("released", 3, True)],
-    indirect=["walk"],
-)
+@pytest.mark.parametrize(("step", "killed"), [(3, False), (6, True), (2, False), (3, True)])
 def test_an_interrupted_halving_ends_as_the_unbroken_one(walk, monkeypatch, tmp_path, step, killed):
     def log(run, chunk, log=Recorder.log):
         log(run, chunk)
@@ -170,7 +146,6 @@ def test_an_interrupted_halving_ends_as_the_unbroken_one(walk, monkeypatch, tmp_
     assert_same_run(folder / "3", unbroken / "3")
 
 
-@both_kinds
 @pytest.mark.parametrize("more", ["seed=0", "sweep.goal=[1,2]"])
 def test_a_wrong_objective_is_refused_before_training(walk, compilations, more):
     with pytest.raises(SystemExit, match=r"did you mean reward\?\). It has: reward"):

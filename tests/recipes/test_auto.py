@@ -13,13 +13,13 @@ RECIPE = """
 import os, time
 import jax, jax.numpy as jnp
 from hotloop.loop import Loop
-from hotloop.run import Run, RunConfig, recipe
+from hotloop.launch import RunConfig, recipe
+from hotloop.run import Start, Task
 
 class Config(RunConfig):
     faults: dict[str, str]
 
-@recipe(Config, config_path=".", config_name="faulty")
-def main(cfg):
+def build(cfg):
     name = "unroll" if cfg.loop.unroll > 1 else cfg.loop.mode
     fault = cfg.faults.get(name if cfg.loop.xla == "default" else "xla")
 
@@ -30,11 +30,15 @@ def main(cfg):
             jax.debug.callback(lambda: time.sleep(1000))
         return x + (1.1 if fault == "wrong" else 1), {"x": jnp.convolve(x[None], jnp.ones(1))[0]}
 
-    loop, run = Loop(step, **dict(cfg.loop)), Run(cfg.logger())
-    with run.watching(loop):
-        for chunk in loop.run(jnp.zeros(()), None, jax.random.key(0), steps=cfg.steps, every=10):
+    start = lambda cfg: Start(jnp.zeros(()), None, jax.random.key(0))
+    finish = lambda run: run.finish({"x": float(run.last.state)})
+    return Task(Loop(step, **dict(cfg.loop)), start, finish)
+
+@recipe(Config, build, config_path=".", config_name="faulty")
+def main(cfg, task, run):
+    with run.watching(task.loop):
+        for chunk in task.loop.run(*task.start(cfg), steps=cfg.steps, every=10):
             run.log(chunk)
-    run.finish({"x": float(chunk.state)})
 
 main()
 """

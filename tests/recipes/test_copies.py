@@ -71,7 +71,7 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "absent"),
     [
-        ("mbar", "vision flows compare copying released.py training.yaml optimizer"),
+        ("mbar", "vision flows compare copying training.yaml optimizer"),
         ("flow", "vision mbar compare diagnosis.py model"),
         ("language_model", "vision mbar flows compare optimizer"),
         ("image_classif", "mbar flows resnet20.yaml finetune.yaml"),

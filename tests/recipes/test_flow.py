@@ -1,3 +1,4 @@
+import shutil
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,7 @@ from chains import RECIPE, write_getdist
 from hotloop.flows import fit, load
 from hotloop.flows.api import Keywords
 from hotloop.launch import load_recipe
-from support import RELEASE, assert_close, read_metrics, read_result
+from support import FIXTURES, assert_close, read_metrics, read_result
 
 SHORT = "steps=10", "every=5", "layers=2", "ensemble=2"
 
@@ -84,7 +85,7 @@ def test_each_option_changes_the_flow(flow):
 def test_fit_trains_as_the_recipe_does(flow, tmp_path):
     x = np.random.default_rng(0).exponential(size=(2000, 2))
     np.save(tmp_path / "x.npy", x)
-    ran = load(flow(*SHORT, "input=x.npy", "priors={x0:[0,20]}"))
+    ran = load(flow(*SHORT, "input=x.npz", "priors={x0:[0,20]}"))
     called = fit(x, priors={"x0": [0, 20]}, steps=10, every=5, layers=2, ensemble=2)
     assert_close(called.members.params, ran.members.params)
     assert_close(called.statistics.valid_nll, ran.statistics.valid_nll)
@@ -102,15 +103,17 @@ def test_names_with_brackets_need_no_inner_quotes():
 
 
 @pytest.mark.slow
-def test_a_run_of_the_release_goes_on_with_its_own_treatment_of_bounds(flow, command, tmp_path):
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).uniform(size=(2000, 2)))
-    work = *SHORT[1:], "input=x.npy", "priors={x0:[0,1]}"
-    folder = command(*work, "steps=10", recipe=RELEASE / "recipes/flow.py")
+def test_a_run_of_format_1_goes_on_with_its_own_treatment_of_bounds(flow, tmp_path):
+    x0, x1 = np.random.default_rng(0).uniform(size=(2000, 2)).T
+    np.savez(tmp_path / "x.npz", x0=x0, x1=x1)
+    work = *SHORT[1:], "input=x.npz", "priors={x0:[0,1]}"
+    folder = shutil.copytree(FIXTURES / "run_1_of_a_flow", tmp_path / "stored")
     flow(f"resume={folder}", "steps=20", folder=folder)
     probit, truncated = (
         load(flow(*work, "steps=20", f"bounds={x}")) for x in ("probit", "truncate")
     )
-    np.testing.assert_array_equal(load(folder).members.params, probit.members.params)
+    # Its first ten steps were taken on another machine.
+    assert_close(load(folder).members.params, probit.members.params, 1e-4)
     assert (probit.layout.truncated, truncated.layout.truncated) == ((), (0, 1))
 
 

@@ -1,10 +1,8 @@
 import re
 
 import pytest
-import yaml
 
-from hotloop.run.folder import flattened
-from support import ROOT, recipe_file
+from support import recipe_file
 
 
 @pytest.mark.parametrize(
@@ -28,11 +26,3 @@ def test_help_explains_every_key(command, capsys, name, choices):
     assert re.search(r"\n  seed=0 +for everything random\n", printed)
     assert re.findall(r"\n  (\S+=\S*) *(?=\n(?!   ))", printed) == []
     assert not folder.exists()
-
-
-def test_a_training_has_the_keys_of_any_resumable_run():
-    resumable, training = (
-        flattened(yaml.safe_load((ROOT / "conf" / name).read_text()))
-        for name in ("resumable.yaml", "training.yaml")
-    )
-    assert {key: training[key] for key in resumable} == resumable

@@ -96,10 +96,6 @@ def test_a_model_of_grey_images_goes_on_in_colour(command, tmp_path):
     np.testing.assert_allclose(after, np.repeat(before, 3, axis=2) / 3, rtol=1e-6)
 
 
-def test_start_from_is_its_other_name():
-    assert load_recipe(RECIPE).configure("start_from=a/run").init == "a/run"
-
-
 @pytest.mark.slow
 def test_a_recipes_own_init_keeps_its_meaning(command, first, tmp_path):
     text = RECIPE.read_text().replace('"../conf"', repr(str(RECIPE.parents[1] / "conf")))
@@ -107,9 +103,7 @@ def test_a_recipes_own_init_keeps_its_meaning(command, first, tmp_path):
     (recipe := tmp_path / "own.py").write_text(text)
     assert load_recipe(recipe).configure().init == "normal"
 
-    work = *WORK, "data.path=first", *STILL, "init=uniform"
-    afresh, taken = (command(*work, *x, recipe=recipe) for x in ([], [f"start_from={first}"]))
-    assert not np.array_equal(weights(afresh)[HEAD], weights(first)[HEAD])
-    np.testing.assert_array_equal(weights(taken)[HEAD], weights(first)[HEAD])
-    command(f"resume={taken}", "steps=8", folder=taken, recipe=recipe)
-    assert read_result(taken)["steps"] == 8
+    folder = command(*WORK, "data.path=first", *STILL, "init=uniform", recipe=recipe)
+    assert not np.array_equal(weights(folder)[HEAD], weights(first)[HEAD])
+    command(f"resume={folder}", "steps=8", folder=folder, recipe=recipe)
+    assert read_result(folder)["steps"] == 8

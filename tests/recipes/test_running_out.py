@@ -12,7 +12,7 @@ from hotloop.run.checkpoints import Checkpoints
 from hotloop.vision import predict
 from pictures import fill
 from processes import PIPES, completed, started
-from support import RECIPE, RELEASE, read_metrics, read_result, recipe_file
+from support import RECIPE, read_metrics, read_result, recipe_file
 
 
 def preceded(folder, code, recipe=RECIPE):
@@ -113,15 +113,9 @@ def test_a_truncated_compilation_cache_heals(tmp_path):
     assert entries and all(entry.stat().st_size > 50 for entry in entries)
 
 
-@pytest.mark.parametrize(
-    ("recipe", "lines"),
-    [
-        (RECIPE, ["run.log(chunk)", "task.finish(run)"]),
-        (RELEASE / "recipes/image_classif.py", ["run.log(chunk)"]),
-    ],
-)
-def test_a_recipe_that_never_logs_still_has_results(command, stored, tmp_path, recipe, lines):
-    text = recipe.read_text().replace("../conf", str(recipe.parents[1] / "conf"))
+@pytest.mark.parametrize("lines", [["run.log(chunk)", "task.finish(run)"], ["run.log(chunk)"]])
+def test_a_recipe_that_never_logs_still_has_results(command, stored, tmp_path, lines):
+    text = RECIPE.read_text().replace("../conf", str(RECIPE.parents[1] / "conf"))
     for line in lines:
         assert line in text
         text = text.replace(line, "pass")

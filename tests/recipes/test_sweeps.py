@@ -146,10 +146,10 @@ def test_a_jobs_jax_settings_do_not_reach_the_next(multirun, tmp_path):
     recipe = tmp_path / "leaky.py"
     recipe.write_text(f"""
 import jax
-from hotloop.run import RunConfig, recipe
+from hotloop.launch import RunConfig, recipe
 
-@recipe(RunConfig, config_path={str(ROOT / "conf")!r}, config_name="run")
-def main(cfg):
+@recipe(RunConfig, lambda cfg: None, config_path={str(ROOT / "conf")!r}, config_name="run")
+def main(cfg, task, run):
     assert not jax.config.jax_enable_x64
     jax.config.update("jax_enable_x64", True)
 
@@ -251,15 +251,16 @@ def test_a_plain_recipe_can_use_a_training_recipes_config(command, tmp_path):
     recipe = tmp_path / "plain.py"
     recipe.write_text(f"""
 from pydantic import create_model
-from hotloop.run import RunConfig, recipe
+from hotloop.launch import RunConfig, recipe
 
-keys = "data model optimizer schedule batch_size lr weight_decay target_accuracy".split()
+keys = "data model optimizer schedule batch_size lr weight_decay train target_accuracy".split()
 Config = create_model("Config", __base__=RunConfig, **dict.fromkeys(keys, (object, ...)))
 
-def main(cfg):
+def main(cfg, task, run):
     assert cfg.lr
 
-recipe(Config, config_path={str(ROOT / "conf")!r}, config_name="image_classif")(main)()
+conf = {str(ROOT / "conf")!r}
+recipe(Config, lambda cfg: None, config_path=conf, config_name="image_classif")(main)()
 """)
     command(recipe=recipe)
     with pytest.raises(SystemExit, match="sweep is not a setting"):
@@ -274,13 +275,13 @@ def test_a_local_job_sees_the_users_first_gpu_and_leaves_room_on_it(
     recipe = tmp_path / "look.py"
     recipe.write_text(f"""
 import os, pathlib
-from hotloop.run import RunConfig, recipe
+from hotloop.launch import RunConfig, recipe
 
-def main(cfg):
+def main(cfg, task, run):
     names = "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_PREALLOCATE"
     pathlib.Path({str(tmp_path / "seen")!r}).write_text(" ".join(map(os.getenv, names)))
 
-recipe(RunConfig, config_path={str(ROOT / "conf")!r}, config_name="run")(main)()
+recipe(RunConfig, lambda cfg: None, config_path={str(ROOT / "conf")!r}, config_name="run")(main)()
 """)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     env = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}

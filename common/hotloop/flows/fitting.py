@@ -7,13 +7,10 @@ from typing import Any
 import jax
 
 from hotloop.flows import plots, readers, report, storage
-from hotloop.flows.chain import Chain
-from hotloop.flows.ensemble import Data, Ensemble
+from hotloop.flows.ensemble import Data
 from hotloop.flows.fitter import Fitter, layout_for
-from hotloop.flows.maf import MAF, Params
 from hotloop.flows.sampled_prior import with_prior
 from hotloop.flows.settings import Settings
-from hotloop.flows.statistics import Statistics, analyse
 from hotloop.flows.stopping import Best
 from hotloop.loop import Chunk, Loop
 from hotloop.run import Recorder
@@ -50,41 +47,7 @@ class Fits:
         storage.save(fitter.flow(run.last), run.folder)  # in case what follows is cut short
         flow, statistics = fitter.conclude(run.last, train)
         storage.save(flow, run.folder)
-        _publish(run, fitter.ensemble, statistics)
-
-
-def _publish(run: Recorder, ensemble: Ensemble, statistics: Statistics) -> None:
-    run.show(report.summary(ensemble, statistics))
-    corner = plots.corner_drawing(ensemble.chain, statistics.samples, ensemble.layout)
-    run.finish(report.result(ensemble, statistics), corner=corner)
-
-
-class Fitting:
-    """For copies of the recipe from before `Fits`. It has `bounds=probit`, and does not grow."""
-
-    def __init__(
-        self,
-        maf: MAF,
-        chain_for: Callable[[int], Chain],
-        clusters: int | str,
-        ensemble: int,
-        batch_size: int,
-    ) -> None:
-        @cache
-        def ensemble_for(seed: int) -> Ensemble:
-            return Ensemble(chain_for(seed), clusters, ensemble, batch_size, seed)
-
-        self.maf, self.ensemble_for = maf, ensemble_for
-
-    def start(self, seed: int) -> tuple[Params, Best, Data]:
-        ensemble = self.ensemble_for(seed)
-        params, nll = ensemble.init(self.maf)
-        return params, Best.starting_at(params, nll), ensemble.data
-
-    def finish(self, run: Recorder) -> None:
-        """Save the flow with the parameters of the state's `best`, and its statistics."""
-        seed = int(run.config["seed"])
-        ensemble = self.ensemble_for(seed)
-        flow = ensemble.flow(self.maf, run.last.state.best.params)
-        storage.save(flow, run.folder / storage.FILE_NAME)
-        _publish(run, ensemble, analyse(ensemble, flow, seed))
+        ensemble = fitter.ensemble
+        run.show(report.summary(ensemble, statistics))
+        corner = plots.corner_drawing(ensemble.chain, statistics.samples, ensemble.layout)
+        run.finish(report.result(ensemble, statistics), corner=corner)

@@ -119,7 +119,7 @@ def _arrays(flow: Flow) -> dict[str, Any]:
 
 
 def _acts_as_ours(maf: Any) -> bool:
-    context = getattr(maf, "context", 0)  # an early copy's class has none
+    context = maf.context
     ours = MAF(maf.dimensions, maf.layers, maf.width, maf.bins, context)
     if maf.shape != ours.shape:
         return False

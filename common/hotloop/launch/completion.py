@@ -6,7 +6,6 @@ from typing import Any
 from hotloop.launch.arguments import key_of
 from hotloop.launch.config import RunConfig
 from hotloop.launch.factories import annotations_of, imported
-from hotloop.launch.migrations import drop_newer_keys
 from hotloop.launch.resumable import ResumableConfig, has_our_init
 
 
@@ -19,13 +18,9 @@ def completed(
         key: _for_its_target(value, key, named) if f"{key}._target_" in named else value
         for key, value in values.items()
     }
-    drop_newer_keys(values, schema.model_fields)  # an earlier recipe may use today's config
-    if issubclass(schema, ResumableConfig) and has_our_init(schema):
-        if "start_from" in values:
-            earlier_name = values.pop("start_from")
-            values["init"] = values.get("init") or earlier_name
-        if values.get("init") and isinstance(values["init"], str):
-            values = schema.inherited(values)
+    has_init = issubclass(schema, ResumableConfig) and has_our_init(schema)
+    if has_init and values.get("init") and isinstance(values["init"], str):
+        values = schema.inherited(values)
     return values
 
 

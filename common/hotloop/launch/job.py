@@ -76,9 +76,9 @@ class Job(NamedTuple):
 
 @contextmanager
 def opened_job(
-    schema: type[RunConfig], recipe: Path, values: dict[str, Any], loader_for: LoaderFor | None
+    schema: type[RunConfig], recipe: Path, values: dict[str, Any], loader_for: LoaderFor
 ) -> Iterator[Job]:
-    """The job that Hydra is running. With no `loader_for`, loop=auto is a scan."""
+    """The job that Hydra is running."""
     settings = HydraConfig.get()
     overrides = [each.removeprefix("++") for each in settings.overrides.task]
     folder, resumed = Path(settings.runtime.output_dir), False
@@ -103,7 +103,7 @@ def opened_job(
             elif folder.name.isdecimal():  # it may be a sweep's member
                 require_idle(folder.parent)
         device.set_up(cfg.compilation_cache)
-        if race_s and loader_for:
+        if race_s:
             values = with_winner(recipe, loader_for, values, cfg, race_s)
             cfg = parse_config(schema, values)
         choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}

@@ -15,13 +15,6 @@ _GAINED: dict[str, dict[str, tuple[Any, Any]]] = {
         "range": (None, [0, 65535]),
     },
 }
-# Keys that a recipe has gained, with the value that a copy from before may ignore.
-NEWER_KEYS: dict[str, Any] = {
-    "train": "all",
-    **{"prior": None, "grow": True, "bounds": "truncate"},
-    **{"skip": 0, "correction": 0, "entropy": False},
-    **dict.fromkeys(["files", "leave_out", "legs", "segments", "repeats"]),
-}
 # What a flow's run had, if it is older than these keys.
 _EARLIER_FLOWS = {"bounds": "probit", "grow": False, "temperature": 1}
 
@@ -39,13 +32,6 @@ def migrate(stored: dict[str, Any]) -> None:
     for _, group, gained in _groups(stored):
         if next(iter(gained)) not in group:
             group |= {key: earlier for key, (_, earlier) in gained.items()}
-
-
-def drop_newer_keys(config: dict[str, Any], known: Collection[str]) -> None:
-    """Those that a recipe with the `known` keys lacks, and may ignore."""
-    for key, neutral in NEWER_KEYS.items():
-        if key in config and key not in known and config[key] == neutral:
-            del config[key]
 
 
 def earlier_defaults(stored: dict[str, Any], composed: dict[str, Any]) -> dict[str, Any]:

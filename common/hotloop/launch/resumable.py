@@ -31,7 +31,6 @@ class ResumableConfig(RunConfig):
 
     resume: str | None = None
     init: str | None = None
-    start_from: str | None = None  # its other name, which serves beside a recipe's own `init`
     checkpoint: Checkpointing = Checkpointing()
     sweep: Sweep = Sweep()
     devices: Any = "auto"
@@ -74,7 +73,9 @@ class Rates(NamedTuple):
     weight_decay: Any
 
 
-class TrainingKeys(ResumableConfig):
+class TrainingConfig(ResumableConfig):
+    """For a model that is trained on batches."""
+
     swept = "lr", "weight_decay"
     data_parallel = True
 
@@ -85,10 +86,6 @@ class TrainingKeys(ResumableConfig):
     @property
     def rates(self) -> Rates:
         return Rates(np.float32(self.lr), np.float32(self.weight_decay))
-
-
-class TrainingConfig(TrainingKeys):
-    """For a model that is trained on batches."""
 
     @property
     def mesh(self) -> Mesh | None:
@@ -104,21 +101,17 @@ def has_our_init(schema: type[RunConfig]) -> bool:
 
 def init_of(cfg: RunConfig) -> str | None:
     """The run whose weights this one begins with."""
-    if not isinstance(cfg, ResumableConfig):
-        return None
-    return cfg.init if has_our_init(type(cfg)) else cfg.start_from
+    return cfg.init if isinstance(cfg, ResumableConfig) and has_our_init(type(cfg)) else None
 
 
 def is_sweep(cfg: RunConfig) -> bool:
     return isinstance(cfg, ResumableConfig) and bool(cfg.sweep.seeds or cfg.sweep.axes)
 
 
-def devices_for(cfg: RunConfig, data_parallel: bool | None = None) -> list[Any]:
+def devices_for(cfg: RunConfig) -> list[Any]:
     """None are chosen for a recipe without the `devices` key."""
     if not isinstance(cfg, ResumableConfig):
         return []
-    if data_parallel is None:
-        data_parallel = cfg.data_parallel
     return choose_devices(
-        cfg.devices, sweep=is_sweep(cfg), cluster=bool(cfg.cluster), data_parallel=data_parallel
+        cfg.devices, sweep=is_sweep(cfg), cluster=bool(cfg.cluster), data_parallel=cfg.data_parallel
     )

@@ -29,8 +29,7 @@ FREE = (
 def may_change_in(schema: type[RunConfig]) -> MayChange:
     if not issubclass(schema, ResumableConfig):
         return MayChange(others=FREE)
-    unknown = [key for key in migrations.NEWER_KEYS if key not in schema.model_fields]
-    return MayChange(schema.stopping_rules, schema.data_keys, (*FREE, *unknown, *schema.may_change))
+    return MayChange(schema.stopping_rules, schema.data_keys, (*FREE, *schema.may_change))
 
 
 def stored_folder(resume: str) -> Path:
@@ -57,7 +56,6 @@ def continued_config(
     migrations.migrate(stored)
     # A recipe's own YAML files may be older than this key.
     composed = {"init": None} | composed if "init" in stored else composed
-    migrations.drop_newer_keys(stored, composed)
     # The name alone does not tell, as a copy of a recipe may have been renamed.
     if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
         raise InputError(f"{folder} holds a run of another recipe, {other}")

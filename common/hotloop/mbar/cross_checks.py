@@ -1,13 +1,11 @@
-"""Second opinions on an estimate: BAR between neighbours, and parts of the data."""
+"""A second opinion on an estimate, from parts of the data."""
 
-import itertools
 from collections.abc import Callable, Sized
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from hotloop.mbar.bennett import bar
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimate import Measured
 from hotloop.mbar.mixture import Mixture
@@ -24,12 +22,6 @@ class Convergence(NamedTuple):
     fractions: Floats
     forward: Measured  # from the first part of each run's samples
     backward: Measured  # from the last part
-
-
-def neighbour_bar(mixture: Mixture) -> Measured:
-    """Bennett's estimate from each sampled state to the next. NaN if the two do not overlap."""
-    pairs = itertools.pairwise(mixture.energies.sampled)
-    return Measured(*np.reshape([bar(mixture.energies, *pair)[:2] for pair in pairs], (-1, 2)).T)
 
 
 def convergence(mixture: Mixture, parts: int, signals: Sized = ()) -> Convergence | None:

@@ -1,7 +1,6 @@
 """Which plots an analysis gets, with their numbers in the user's unit."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,9 +11,6 @@ from hotloop.mbar.profile import Profile
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, kt_in
 from hotloop.painter import Drawing
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 def drawings(analysis: Analysis, unit: Unit) -> dict[str, Drawing]:
@@ -38,10 +34,6 @@ def drawings(analysis: Analysis, unit: Unit) -> dict[str, Drawing]:
     if analysis.profile:
         plots |= _of_umbrellas(analysis, analysis.profile, scale, unit)
     return plots
-
-
-def plot_all(analysis: Analysis, unit: Unit) -> dict[str, "Figure"]:
-    return {name: draw() for name, draw in drawings(analysis, unit).items()}
 
 
 def _axis(analysis: Analysis) -> figures.StateAxis:

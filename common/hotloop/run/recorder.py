@@ -73,7 +73,6 @@ class Recorder:
         trace: bool = False,
         devices: Sequence[Any] = (),
         labels: Labels | None = None,
-        start_from: str | os.PathLike[str] | None = None,  # the earlier name of `init`
     ) -> None:
         self.folder, self.steps = expanded(folder), steps
         self.config = {**files.as_stored(config or {}), "steps": steps}
@@ -87,7 +86,6 @@ class Recorder:
         self.finished = False
         self.cautions, self.unlogged = Cautions(self.folder), Unlogged()
 
-        init = init or start_from
         self._init = expanded(init).absolute() if init else None
         self._may_change, self._keep, self._seconds = may_change or MayChange(), keep, save_seconds
         self._utilization, self._trace = utilization, trace

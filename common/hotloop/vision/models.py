@@ -10,7 +10,6 @@ from pydantic import Field
 from hotloop.inputs import Count, Fraction, InputError
 from hotloop.loop.memory import require_memory
 from hotloop.vision.conv_block import ConvBlock
-from hotloop.vision.resnet import ResNet
 
 MAX_PARAMETERS = 10**9
 
@@ -48,14 +47,10 @@ class CNN(nn.Module):
         return nn.Dense(self.classes)(_dropout(x, self.dropout, key, layer=0))
 
 
-def require_fit(model: nn.Module, images: jax.typing.ArrayLike, *, stateful: bool = False) -> Any:
+def require_fit(model: nn.Module, images: jax.typing.ArrayLike) -> Any:
     """The variables' shapes. Refuses images that are too small, or a model that is too large."""
     variables = jax.eval_shape(lambda x: model.init(jax.random.key(0), x), images)
     require_size(variables)
-    if stateful and "batch_stats" not in variables:
-        raise InputError("this model has no BatchNorm: train it with the image_classif recipe")
-    if not stateful and isinstance(model, ResNet):
-        raise InputError("this model has BatchNorm statistics: train it with the resnet recipe")
     return variables
 
 

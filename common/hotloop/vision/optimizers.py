@@ -5,14 +5,14 @@ Weight decay spares biases, and the scales of norms.
 """
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias
 
 import jax
 import numpy as np
 import optax
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from hotloop.inputs import Count, Fraction, InputError, first_line
 from hotloop.loop.program import strongly_typed
@@ -96,17 +96,6 @@ def for_inference(params: Any, opt_state: Any) -> Any:
     """A schedule-free optimizer takes its gradients at one point, and its result is another."""
     found = _found(optax.contrib.ScheduleFreeState, opt_state)
     return optax.contrib.schedule_free_eval_params(found[0], params) if found else params
-
-
-def gradient_only(factory: Callable[..., Optimizer]) -> Callable[..., Optimizer]:
-    """Refuse an optimizer that needs more of a step than its gradient."""
-    if getattr(factory, "func", None) in (polyak, armijo):
-        raise ValueError("polyak and armijo work only in the image_classif recipe")
-    return factory
-
-
-T = TypeVar("T")
-GradientOnly = Annotated[T, AfterValidator(gradient_only)]
 
 
 def constant(steps: int) -> Optimizer:

@@ -18,8 +18,7 @@ from hotloop.vision import timm_config
 from hotloop.vision.classification import network_for
 from hotloop.vision.data import Dataset
 from hotloop.vision.models import require_fit
-from hotloop.vision.network import Network
-from hotloop.vision.network import Trained as Trained  # where released recipes find it
+from hotloop.vision.network import Network, Trained
 from hotloop.vision.resnet import ResNet
 
 MAX_BYTES = 4 * 2**30
@@ -50,17 +49,14 @@ def starting_point(
 
 
 def initializer(
-    model: ResNet, images: Any, source: str | None
+    model: ResNet, images: Any, source: str
 ) -> tuple[ResNet, Callable[[jax.Array], Any]]:
     """The model, with the pixel scaling that its weights need, and its variables for a key."""
-    if source is None:
-        require_fit(model, images, stateful=True)
-        return model, _at_random(model, images)
     if getattr(model, "family", None) != "imagenet":  # a copy of our ResNet is as good
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     weights = locate(source)
     model = timm_config.as_trained(model, weights)
-    variables = load_into(require_fit(model, images, stateful=True), model, weights)
+    variables = load_into(require_fit(model, images), model, weights)
     return model, lambda key: variables
 
 
@@ -68,13 +64,6 @@ def _at_random(model: Any, images: Any) -> Callable[[jax.Array], Any]:
     # This runs once, and optimizing it would take as long as compiling the training loop.
     init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
     return lambda key: init(key, images)
-
-
-def partition(variables: Any, train: Trained) -> tuple[Any, Any, Any]:
-    """The parameters to train, those that are frozen, and BatchNorm's statistics."""
-    frozen = dict(variables["params"])
-    params = {name: frozen.pop(name) for name in list(frozen) if train in ("all", name)}
-    return params, frozen, variables["batch_stats"]
 
 
 def locate(source: str) -> Path:

@@ -1,7 +1,7 @@
 """A trained classifier's final scores."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -15,18 +15,8 @@ from hotloop.vision.conv import paths_in
 from hotloop.vision.data import Dataset, Examples
 from hotloop.vision.scores import Score, score
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 TRAIN_EXAMPLES_SCORED = 10_000
 BLOCK_BYTES = 2**22  # for each device
-
-
-def final_scores(
-    model: nn.Module, variables: Any, dataset: Dataset, mesh: Mesh | None = None
-) -> tuple[dict[str, Any], "Figure"]:
-    result, confusion = scores_and_drawing(model, variables, dataset, mesh)
-    return result, confusion()
 
 
 def scores_and_drawing(

@@ -68,3 +68,21 @@ def test_results_are_judged_by_how_far_the_steps_moved_them():
     assert disagreement(probe(), probe(loss=2.2)) == pytest.approx(0.1)
     for wrong in (probe(after=0.0), probe(after=np.nan), probe(count=7)):
         assert disagreement(probe(), wrong) == 1
+
+
+@pytest.mark.parametrize(("platform", "most"), [("cpu", 2), ("gpu", 1)])
+def test_on_a_card_only_one_candidate_compiles_at_a_time(platform, most):
+    busy, counts = set(), []
+
+    class Counted(Timed):
+        def ask(self, method, *arguments):
+            busy.add(self)
+            counts.append(len(busy))
+            super().ask(method, *arguments)
+
+        def reply(self):
+            busy.discard(self)
+            return super().reply()
+
+    Race(lambda candidate: Counted(1000), platform, 100).run(needs_scan=False)
+    assert max(counts) == most

@@ -135,20 +135,11 @@ def test_a_gpu_is_busy_while_any_stream_is():
     assert line.busy == pytest.approx(0.4)
 
 
-def test_a_captured_loop_counts_whole_though_only_one_turn_is_recorded():
-    def graph(launch, start, end):
-        turn = [("set_while_condition", start, start + 1), ("fusion", start + 2, start + 3)]
-        return [(*event, launch) for event in [*turn, ("reduce", end - 1, end)]]
-
-    plain = [("fusion", 180, 181, 3), ("fusion", 189, 190, 3)]
-    stream = {"Stream #13(Compute)": [*graph(1, 100, 130), *graph(2, 140, 170), *plain]}
-    assert read_timeline(profile({"/device:GPU:0": stream}), "gpu").busy == pytest.approx(0.62)
-
-
 @pytest.mark.parametrize(
     ("platform", "planes", "reason"),
     [
         ("gpu", {"/device:GPU:0": {"Stream #1": [("set_while_condition", 1, 2)]}}, "captured"),
+        ("gpu", {"/device:GPU:0": {"Stream #1": [("set_while_condition", 1, 2, 7)]}}, "captured"),
         ("gpu", {}, "CUPTI"),
         ("gpu", {"/device:GPU:0": GPU}, "too long"),
         ("tpu", {}, "TPU"),

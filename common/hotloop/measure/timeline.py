@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -139,24 +139,9 @@ def _gpu_spans(plane: Any) -> Spans:
     events = [event for line in streams for event in line.events]
     if len(events) >= MOST_GPU_EVENTS:
         raise Unavailable("the trace is too long, and may have lost events")
-    return [(event.start_ns, event.end_ns) for event in events] + _captured_loops(events)
-
-
-def _captured_loops(events: Sequence[Any]) -> Spans:
-    """CUPTI records one turn of a loop in a CUDA graph. So such a graph counts from end to end."""
-    looping = {_launch_of(event) for event in events if _LOOP_KERNEL in event.name}
-    if not looping:
-        return []
-    if None in looping:
-        raise Unavailable("the trace does not show the inside of a captured loop")
-    kernels: dict[int | None, list[float]] = defaultdict(list)
-    for event in events:
-        kernels[_launch_of(event)] += event.start_ns, event.end_ns
-    return [(min(kernels[launch]), max(kernels[launch])) for launch in looping]
-
-
-def _launch_of(event: Any) -> int | None:
-    return dict(event.stats).get("correlation_id")
+    if any(_LOOP_KERNEL in event.name for event in events):
+        raise Unavailable("the trace shows only one turn of a captured loop")
+    return [(event.start_ns, event.end_ns) for event in events]
 
 
 def _host_lines(profile: Any) -> list[Any]:

@@ -63,7 +63,14 @@ class Race:
             return Outcome(self._winner(), speeds, self._losses, sources, self._out_of_time)
 
     def _enter(self, entering: list[Candidate], deadline: float) -> None:
-        """Load, compile and check these side by side. Nothing is timed meanwhile."""
+        """Load, compile and check these. Nothing is timed meanwhile.
+
+        On a card they take turns, as XLA times kernels while it compiles, and keeps what it chose.
+        """
+        for group in [entering] if self._platform == "cpu" else [[each] for each in entering]:
+            self._enter_together(group, deadline)
+
+    def _enter_together(self, entering: list[Candidate], deadline: float) -> None:
         for candidate in entering:
             self._running[candidate] = self._stack.enter_context(closing(self._start(candidate)))
         probes = self._call(self._replies(entering, deadline), deadline, "probe")

@@ -57,7 +57,7 @@ class Compiler:
                 importlib.import_module(plugin).initialize()
             device = _described(card)
         self.card = card
-        self._sharding = jax.sharding.SingleDeviceSharding(device)
+        self._sharding = jax.sharding.make_single_device_sharding(device)
 
     def place(self, tree: PyTree) -> PyTree:
         """Shapes on the card, in place of arrays."""

@@ -3,6 +3,11 @@
 import logging
 from pathlib import Path
 
+try:
+    import resource  # noqa: F401
+except ImportError:
+    raise ImportError("hotloop needs Linux or macOS. On Windows, run it under WSL 2.") from None
+
 
 def _unless_there_is_no_gpu(record: logging.LogRecord) -> bool:
     """With the `plan` extra, JAX would print a traceback for the GPU that it cannot start."""

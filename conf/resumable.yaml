@@ -6,7 +6,7 @@ defaults:
 resume: null  # a run's folder, to continue it in place; auto: hydra.run.dir, if it holds a run
 init: null  # a run's folder, whose weights a new run begins with
 checkpoint:
-  seconds: 60  # between saves; there is one at the end as well
+  seconds: null  # between saves; by default 60, or more if saving would take over 1% of the time
   keep: 3  # the latest ones, besides the best; 0 saves none
 
 sweep:  # train many members together; add any key, as in sweep.model.dropout=[0,0.2]

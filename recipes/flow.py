@@ -76,7 +76,7 @@ def build(cfg: Config) -> Task:
 
     init_optimizer = jax.jit(optimizer(cfg.rates).init)
     loop = Loop(step, Data.batch, report=validate, review=review, until=until, **dict(cfg.loop))
-    return Task(loop, start, partial(fits.finish, loop, initial))
+    return Task(loop, start, partial(fits.finish, loop, initial), weights=["params", "smoothed"])
 
 
 @recipe(Config, build, config_path="../conf", config_name="flow")

@@ -74,7 +74,7 @@ def build(cfg: Config) -> Task:
         return Start(init(init_key, dataset.example, cfg.rates), images.data, key)
 
     loop = Loop(step, images.sample, report=images.validate, until=images.reached, **dict(cfg.loop))
-    return Task(loop, start, images.finish, source=images.source)
+    return Task(loop, start, images.finish, source=images.source, weights=["params", "frozen"])
 
 
 @recipe(Config, build, config_path="../conf", config_name="image_classif")

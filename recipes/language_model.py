@@ -35,8 +35,8 @@ class Config(TrainingConfig):
     sample_length: Annotated[int, Field(ge=0, le=10**5)]
     temperature: NonNegative
     objective: Literal["valid_loss"] = "valid_loss"
-
     data_keys, may_change = ("input",), ("prompt", "sample_length", "temperature")  # in a resume
+    model_keys = size_keys = "context", "layers", "width", "heads"  # these come with `init`
 
 
 class Block(nnx.Module):
@@ -149,7 +149,7 @@ def build(cfg: Config) -> Task:
         return Start(State(model, nnx.Optimizer(model, adamw, wrt=nnx.Param)), data, key)
 
     def finish(run: Recorder) -> None:
-        run.store(lambda state, folder: save_model(state.model, folder))
+        run.store(lambda state, folder: save_model(state.model, folder, (1, cfg.context)))
         size = sum(x.size for x in jax.tree.leaves(run.last.state.model))
         loss = run.last.report["valid_loss"]
         run.finish({"parameters": size, "valid_loss": loss, "bits_per_byte": loss / np.log(2)})

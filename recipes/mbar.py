@@ -34,6 +34,8 @@ class Config(RunConfig, Inputs):
     tolerance: Annotated[float, Field(gt=0, lt=1)]
     objective: Literal["iterations"] = "iterations"  # there is no validation set
 
+    size_keys = ("bootstrap",)
+
 
 def build(cfg: Config) -> Task:
     calculation = Calculation.read(cfg, cfg.seed)

@@ -82,7 +82,7 @@ def build(cfg: Config) -> Task:
 
     init_opt = jax.jit(optimizer(cfg.rates).init)
     loop = Loop(step, images.sample, report=images.validate, until=images.reached, **dict(cfg.loop))
-    return Task(loop, start, images.finish, source=images.source)
+    return Task(loop, start, images.finish, source=images.source, weights=State._fields[:3])
 
 
 @recipe(Config, build, config_path="../conf", config_name="resnet")

@@ -26,6 +26,7 @@ def shared_folder(tmp_path_factory):
 def private_cache(tmp_path_factory, shared_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOTLOOP_CACHE_DIR", str(shared_folder / "cache"))
+        patch.setenv("XDG_STATE_HOME", str(shared_folder / "state"))
         patch.setenv("TFDS_DATA_DIR", str(tmp_path_factory.mktemp("tfds")))
         patch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
         yield

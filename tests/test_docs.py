@@ -78,11 +78,10 @@ def test_every_loop_in_the_tutorial_learns():
     assert max(losses.values()) < 0.15
 
 
-def test_orbax_alone_opens_a_checkpoint():
-    assert run_page("checkpoints.md", folder=ROOT / "tests/fixtures/run_1")["kernel"].shape == (
-        64,
-        2,
-    )
+@pytest.mark.parametrize("name", ["run_1", "run_3"])
+def test_orbax_alone_opens_a_checkpoint(name):
+    names = run_page("checkpoints.md", folder=ROOT / "tests/fixtures" / name)
+    assert names["kernel"].shape == (64, 2)
 
 
 def test_the_convolutions_example_runs():

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -67,3 +68,19 @@ with one_message():
     assert gc.get_threshold() == usual
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("backend", ["module://no_such_module", "no_such_backend"])
+def test_the_users_settings_stop_no_plot(tmp_path, backend):
+    (tmp_path / "matplotlibrc").write_text("text.usetex: True")
+    program = """
+from functools import partial
+from pathlib import Path
+from hotloop import curves, files
+drawing = partial(curves.plot_curves, [{"step": 1, "valid_loss": 1}])
+files.save_figure(drawing, Path("drawing.png"))
+files.save_figure(drawing(), Path("figure.png"))
+"""
+    env = os.environ | {"MPLBACKEND": backend, "PATH": ""}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=env, check=True)
+    assert sorted(path.stem for path in tmp_path.glob("*.png")) == ["drawing", "figure"]

@@ -3,6 +3,7 @@
 import ast
 import importlib
 import re
+import runpy
 import sys
 
 import pytest
@@ -118,3 +119,15 @@ def test_the_reference_lists_the_public_names(part):
     section = page.partition(f"## `hotloop.{part}`")[2].partition("\n## ")[0]
     first_cells = "".join(re.findall(r"^\| (`.*?) \|", section, re.M))
     assert sorted(re.findall(r"`(\w+)", first_cells)) == sorted(exported(part))
+
+
+@pytest.mark.parametrize(
+    ("system", "machine", "reason"),
+    [("Windows", "AMD64", "WSL"), ("Darwin", "x86_64", "Intel Mac")],
+)
+def test_an_install_that_could_not_run_says_why(monkeypatch, system, machine, reason):
+    hook = runpy.run_path(str(ROOT / "hatch_build.py"))["RequirePlatform"]
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("platform.machine", lambda: machine)
+    with pytest.raises(SystemExit, match=reason):
+        hook.initialize(None, "standard", {})

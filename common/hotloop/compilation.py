@@ -12,7 +12,7 @@ import jax
 from jax._src import compilation_cache as entries
 from jax.experimental.compilation_cache import compilation_cache
 
-from hotloop.files import cache_dir
+from hotloop.files import private_cache
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,8 @@ def set_compilation_cache(enabled: bool) -> None:
     """Keep compiled programs on disk, so that the next run loads them."""
     folder = os.path.expanduser(os.environ.get("JAX_COMPILATION_CACHE_DIR", "")) or None  # noqa: PTH111
     if enabled and not folder:
-        folder = str(cache_dir() / "jax")
         try:
-            (cache_dir() / "jax").mkdir(parents=True, exist_ok=True)
+            folder = str(private_cache("jax"))  # its programs are code, and may hold data
         except OSError as error:
             log.warning("Running without the compilation cache: %s", error)
             enabled = False
@@ -31,6 +30,8 @@ def set_compilation_cache(enabled: bool) -> None:
     jax.config.update("jax_compilation_cache_dir", folder)
     # JAX would skip programs that compile in under a second, which is most of a small run's.
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    # On a GPU, XLA would keep its autotuning there too, and fail to compile if it cannot write.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     compilation_cache.reset_cache()  # JAX reads these settings once, but a sweep may change them
     _make_it_heal()
 

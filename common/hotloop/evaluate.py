@@ -12,7 +12,7 @@ from hotloop.files import expanded, save_csv, save_figure, save_json, shipped, s
 from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
 from hotloop.launch.arguments import key_of, quoted
-from hotloop.run.weights import run_folder_of
+from hotloop.run.stored import run_folder_of
 from hotloop.tools import ending_with_one_message, out_folder
 from hotloop.vision import evaluation
 from hotloop.vision.confusion import MOST_CLASSES_NAMED, plot_confusion

@@ -3,25 +3,46 @@
 import csv
 import io
 import json
+import logging
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import platformdirs
 
 from hotloop import painter
-from hotloop.inputs import InputError
+from hotloop.inputs import InputError, first_line
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+log = logging.getLogger(__name__)
+
 
 def cache_dir() -> Path:
     return expanded(os.environ.get("HOTLOOP_CACHE_DIR") or platformdirs.user_cache_dir("hotloop"))
+
+
+def private_cache(name: str) -> Path:
+    """A folder in the cache that no other user can read or write, or else an OSError."""
+    cache_dir().mkdir(parents=True, exist_ok=True)
+    for folder in (cache_dir() / name, cache_dir() / f"{name}-{os.geteuid()}"):
+        folder.mkdir(mode=0o700, exist_ok=True)
+        if is_mine(folder):  # in a cache that users share, the plain name is the first one's
+            if folder.stat().st_mode & 0o077:
+                folder.chmod(0o700)
+            return folder
+    raise PermissionError(f"{folder} belongs to another user")
+
+
+def is_mine(path: Path) -> bool:
+    """If it is a link, both ends are."""
+    return path.lstat().st_uid == path.stat().st_uid == os.geteuid()
 
 
 def expanded(path: str | os.PathLike[str]) -> Path:
@@ -57,9 +78,18 @@ def save_json(record: Any, path: Path) -> None:
 
 
 def save_figure(figure: "Figure | painter.Drawing", path: Path) -> None:
-    png = painter.begin(figure)
-    with atomic_write(path) as file:
-        file.write(png())
+    save_png(painter.begin(figure), path)
+
+
+def save_png(png: Callable[[], bytes], path: Path, about: Path | None = None) -> None:
+    """No plot is worth a result, so one that fails is a warning, `about` the run in a folder."""
+    try:
+        content = png()
+        with atomic_write(path) as file:
+            file.write(content)
+    except Exception as error:
+        concerns = {"folder": about} if about else None
+        log.warning("%s was not drawn: %s", path, first_line(error), extra=concerns)
 
 
 def csv_bytes(rows: Iterable[Iterable[Any]]) -> bytes:
@@ -86,11 +116,11 @@ def _as_text(cell: str) -> str:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """Readers see the old file or the whole new one, even if the writer is killed."""
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -27,7 +27,34 @@ LONG_QUEUE = 8  # drawings, which take about as long as starting another painter
 _painters: list["_Painter"] = []
 
 
-def png_of(figure: "Figure") -> bytes:
+def png_of(plot: "Figure | Drawing") -> bytes:
+    """In the user's style, or if that cannot be drawn, as LaTeX may not be, in Matplotlib's own."""
+    matplotlib = _matplotlib()
+    try:
+        return _rendered(plot() if callable(plot) else plot)
+    except Exception:  # of many kinds, and the second try raises any that is not the style's
+        with matplotlib.rc_context():
+            matplotlib.rcdefaults()
+            figure = plot() if callable(plot) else plot
+            for text in figure.findobj(matplotlib.text.Text):
+                text.set_usetex(False)
+            return _rendered(figure)
+
+
+def _matplotlib() -> Any:
+    """Its import fails on a backend that it does not know, and a PNG needs none."""
+    ignore_backend()
+    importlib.import_module("matplotlib.text")
+    return sys.modules["matplotlib"]
+
+
+def ignore_backend() -> None:
+    """A notebook hands its own on to the commands that it starts, whose Python may lack it."""
+    if "matplotlib" not in sys.modules and "IPython" not in sys.modules:
+        os.environ.pop("MPLBACKEND", None)
+
+
+def _rendered(figure: "Figure") -> bytes:
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # names in other scripts
@@ -35,12 +62,13 @@ def png_of(figure: "Figure") -> bytes:
         if layout := figure.get_layout_engine():  # `savefig` would lay it out, and draw it, twice
             layout.execute(figure)
             figure.set_layout_engine(None)
-        figure.savefig(file, format="png", dpi=120)
+        figure.savefig(file, format="png", dpi=120, backend="agg")
     return file.getvalue()
 
 
 def start() -> None:
     """A program that has loaded Matplotlib has nothing to gain, and may have set a style."""
+    ignore_backend()
     if "matplotlib" not in sys.modules and not _painters:
         _hire()
 
@@ -48,14 +76,18 @@ def start() -> None:
 def begin(plot: "Figure | Drawing") -> Callable[[], bytes]:
     """What it returns gives the PNG. If no other process can draw it, this one does."""
     if not callable(plot):
-        content = png_of(plot)
-        return lambda: content
+        drawn = Future[bytes]()  # now, as its owner may go on to change it
+        try:
+            drawn.set_result(png_of(plot))
+        except Exception as error:
+            drawn.set_exception(error)
+        return drawn.result
     if 0 < len(_painters) < MOST_PAINTERS and _freest().queue >= LONG_QUEUE:
         _hire()
     painted = _freest().submit(plot) if _painters else None
 
     def png() -> bytes:
-        return painted.result() if painted and not painted.exception() else png_of(plot())
+        return painted.result() if painted and not painted.exception() else png_of(plot)
 
     return png
 
@@ -101,13 +133,19 @@ def _serve() -> None:
     requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
     for field in filter(None, map(importlib.util.find_spec, ("hotloop.mbar", "hotloop.flows"))):
         sys.modules[field.name] = importlib.util.module_from_spec(field)  # not run: it loads JAX
-    figure = importlib.import_module("matplotlib.figure").Figure(figsize=(1, 1))
-    figure.add_subplot()
-    png_of(figure)  # loads the fonts and the PNG writer, while nobody waits
+    png_of(_blank)  # loads the fonts and the PNG writer, while nobody waits
     with suppress(EOFError):
         while drawing := pickle.load(requests):
-            pickle.dump(png_of(drawing()), replies)
+            pickle.dump(png_of(drawing), replies)
             replies.flush()
+
+
+def _blank() -> "Figure":
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(1, 1))
+    figure.add_subplot()
+    return figure
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ With a mesh of `None`, or on arrays that lie on one device, these functions do n
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,29 +32,46 @@ def devices_of(tree: Any) -> list[Any]:
 
 def replicated(tree: Any, mesh: Mesh | None) -> Any:
     """A whole copy on each device. Every process must pass the same values."""
-    if mesh is None:
-        return tree
-    everywhere = NamedSharding(mesh, P())
+    return tree if mesh is None else _map_arrays(partial(_copy_on, mesh), tree)
 
-    def copy(x: Any) -> jax.Array:
-        numbers = to_numpy(x)
-        return wrap_keys_like(
-            x, jax.make_array_from_callback(numbers.shape, everywhere, numbers.__getitem__)
-        )
 
-    arrays, static = split(tree)
-    return join(jax.tree.map(copy, arrays), static)
+def spread(state: Any, mesh: Mesh | None) -> Any:
+    """`replicated`, but an array that the recipe has put on several devices stays as it is."""
+
+    def place(x: Any) -> Any:
+        is_placed = isinstance(x, jax.Array) and len(x.sharding.device_set) > 1
+        return x if is_placed or mesh is None else _copy_on(mesh, x)
+
+    return state if mesh is None else _map_arrays(place, state)
+
+
+def is_split(array: Any) -> bool:
+    """Among processes, so that none of them has all of it."""
+    sharding = getattr(array, "sharding", None)
+    return sharding is not None and not (
+        sharding.is_fully_addressable or sharding.is_fully_replicated
+    )
+
+
+def has_split(tree: Any) -> bool:
+    return jax.process_count() > 1 and any(map(is_split, jax.tree.leaves(tree)))
+
+
+def everywhere(fact: bool) -> bool:
+    """Whether it holds in every process. All of them must ask."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    return bool(process_allgather(np.array(fact)).all())
 
 
 def broadcast(tree: Any) -> Any:
-    """The first process's values, on every process."""
+    """The first process's NumPy arrays, on every process."""
     if jax.process_count() == 1:
         return tree
     from jax.experimental.multihost_utils import broadcast_one_to_all
 
-    arrays, static = split(tree)
-    received = broadcast_one_to_all(jax.tree.map(to_numpy, arrays))
-    return join(jax.tree.map(wrap_keys_like, arrays, received), static)
+    with jax.enable_x64(True):  # or they would arrive in 32 bits
+        return broadcast_one_to_all(tree)
 
 
 def shard_rows(array: Any, rows: Any, mesh: Mesh | None) -> jax.Array:
@@ -93,3 +111,14 @@ def all_gather(array: jax.Array) -> jax.Array:
 def _mesh_under(tree: Any) -> Any:
     mesh = jax.typeof(jax.tree.leaves(tree)[0]).sharding.mesh
     return mesh if BATCH in mesh.auto_axes else None
+
+
+def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
+    arrays, static = split(tree)
+    return join(jax.tree.map(function, arrays), static)
+
+
+def _copy_on(mesh: Mesh, x: Any) -> Any:
+    numbers, sharding = to_numpy(x), NamedSharding(mesh, P())
+    array = jax.make_array_from_callback(numbers.shape, sharding, numbers.__getitem__)
+    return wrap_keys_like(x, array)

@@ -11,11 +11,13 @@ from contextlib import ExitStack
 import absl.logging
 import filelock
 import pytest
+import wandb
 
 from forking import patches_against_drawing
 from hotloop import cli
 from hotloop.compilation import set_compilation_cache
 from support import RECIPE
+from wandb_server import serving
 
 
 @pytest.fixture(autouse=True)
@@ -86,3 +88,13 @@ def stored(command, shared_folder, tmp_path):
         return shutil.copytree(original, tmp_path / f"stored{next(numbers)}")
 
     return copy
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """W&B's, on loopback."""
+    with serving() as server:
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        yield server
+        wandb.teardown()  # it reads the environment once

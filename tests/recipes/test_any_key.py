@@ -157,3 +157,64 @@ def test_a_wrong_objective_is_refused_before_training(walk, compilations, more):
 def test_an_objective_may_be_a_result_whose_name_is_computed(walk):
     record = read_result(walk("objective=left_gap", "steps=1"))
     assert record["objective"]["value"] == record["result"]["left_gap"]
+
+
+def with_main(tmp_path, old, new):
+    assert old in RECIPE
+    (tmp_path / "walk.py").write_text(RECIPE.replace(old, new))
+
+
+RESTORE, LOG = "    state, step = run.restore(state, data)\n", "            run.log(chunk)\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (RESTORE, f"    state = state[0] + cfg.goal, state[1]\n{RESTORE}"),
+        (RESTORE, f"{RESTORE}    key = jax.random.fold_in(key, 7)\n"),
+        (LOG, f"{LOG}            run.note(first=chunk.state[0][0])\n"),
+        (LOG, f"{LOG}    run.finish({{'own': chunk.step}})\n"),
+    ],
+    ids=["state", "key", "note", "result"],
+)
+def test_what_main_does_it_does_for_each_member(walk, tmp_path, old, new):
+    with_main(tmp_path, old, new)
+    member, alone = walk("sweep.goal=[1,3]") / "1", walk("goal=3")
+    assert_close(read_metrics(member), read_metrics(alone))
+    assert_close(read_result(member)["result"], read_result(alone)["result"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (LOG, f"{LOG}            if chunk.metrics['reward'] > -1: break\n", "leaves its loop"),
+        ("steps=cfg.steps,", "steps=cfg.steps - 1,", "other `steps`"),
+        ("with run.watching", "with jax.enable_x64(True), run.watching", "jax_enable_x64"),
+        ("watching(task.loop)", "watching(loop_for(cfg))", "another loop"),
+        (
+            LOG,
+            f"{LOG}        list(task.loop.run(state, data, key, steps=2, every=2))\n",
+            "than once",
+        ),
+    ],
+    ids=["break", "steps", "scope", "loop", "twice"],
+)
+def test_a_main_that_cannot_share_a_program_is_refused(walk, tmp_path, old, new, message):
+    with_main(tmp_path, old, new)
+    with pytest.raises(SystemExit, match=f"{message}.*--multirun"):
+        walk("sweep.goal=[1,3]")
+    assert not list(tmp_path.rglob("result.json"))
+
+
+def test_a_sweep_with_links_resumes(walk):
+    folder = walk("sweep.bonus=[0,2]", "steps=4")
+    walk(f"resume={folder}", "steps=6", folder=folder)
+    walk("sweep.bonus=[0,2]", "resume=auto", folder=folder)
+    assert_close(read_metrics(folder / "1"), read_metrics(walk("bonus=2")))
+
+
+def test_init_asks_about_a_key_that_may_be_the_models(walk):
+    first = walk("goal=3", "steps=1")
+    with pytest.raises(SystemExit, match=r"had goal=3, and this run would have goal=1\.0"):
+        walk(f"init={first}")
+    assert read_result(walk(f"init={first}", "goal=1"))["steps"] == 9

@@ -239,8 +239,8 @@ def test_resume_auto_warns_without_a_fixed_folder(command, capsys):
 
 def test_a_newer_format_is_refused_and_not_called_damaged(stored, resume):
     folder = stored("steps=2")
-    (folder / "checkpoints/2/about.json").write_text('{"format": 3}')
-    with pytest.raises(SystemExit, match=r"has format 3.* upgrade"):
+    (folder / "checkpoints/2/about.json").write_text('{"format": 4}')
+    with pytest.raises(SystemExit, match=r"has format 4.* upgrade"):
         resume(folder, "steps=4")
     assert Checkpoints(folder).steps() == [2]
 
@@ -274,7 +274,7 @@ def test_a_diverged_run_keeps_its_last_sound_checkpoint(command, resume, tmp_pat
         resume(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["run_1", "run_1_under_brackets", "run_2"])
+@pytest.mark.parametrize("name", ["run_1", "run_1_under_brackets", "run_2", "run_3"])
 def test_a_run_of_any_format_is_ranked_and_extended(command, resume, tmp_path, name):
     folder = shutil.copytree(ROOT / "tests/fixtures" / name, tmp_path / "stored [2026]")
     stored = read_result(folder)["objective"]["value"]

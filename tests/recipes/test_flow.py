@@ -85,7 +85,7 @@ def test_each_option_changes_the_flow(flow):
 def test_fit_trains_as_the_recipe_does(flow, tmp_path):
     x = np.random.default_rng(0).exponential(size=(2000, 2))
     np.save(tmp_path / "x.npy", x)
-    ran = load(flow(*SHORT, "input=x.npz", "priors={x0:[0,20]}"))
+    ran = load(flow(*SHORT, "input=x.npy", "priors={x0:[0,20]}"))
     called = fit(x, priors={"x0": [0, 20]}, steps=10, every=5, layers=2, ensemble=2)
     assert_close(called.members.params, ran.members.params)
     assert_close(called.statistics.valid_nll, ran.statistics.valid_nll)

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
 from hotloop.vision import saved
+from hotloop.vision.models import CNN
 from pictures import fill
-from support import RECIPE, read_result, recipe_file, write_photos
+from support import FIXTURES, RECIPE, read_result, recipe_file, write_photos
 from torch_resnet import small_weights
 
 WORK = "data=folder", "batch_size=4", "steps=4", "model.widths=[3]"
@@ -107,3 +109,47 @@ def test_a_recipes_own_init_keeps_its_meaning(command, first, tmp_path):
     assert not np.array_equal(weights(folder)[HEAD], weights(first)[HEAD])
     command(f"resume={folder}", "steps=8", folder=folder, recipe=recipe)
     assert read_result(folder)["steps"] == 8
+
+
+MODEL = "steps=2", "model=cnn", "model.channels=[2]", "model.width=4", "model.dropout=0.1"
+
+
+@pytest.mark.parametrize(
+    ("typed", "dropout"),
+    [("seed=1", 0.1), ("model=cnn", 0.1), ("model=cnn model.width=4 model.dropout=0.3", 0.3)],
+)
+def test_the_models_keys_come_from_the_run(stored, typed, dropout):
+    model = load_recipe(RECIPE).configure(f"init={stored(*MODEL)}", *typed.split()).model
+    assert model.target == "hotloop.vision.models.CNN"
+    assert model.keywords == {"channels": (2,), "kernel_size": 3, "width": 4, "dropout": dropout}
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("image_classif", "model=cnn"),
+        ("image_classif", "model.widths=[3]"),
+        ("image_classif", "sweep.model.widths=[[2],[3]]"),
+        ("image_classif", "model._target_=own_models.NNXNet"),
+        ("resnet", "model=resnet20"),
+        ("language_model", "heads=2"),
+        ("flow", "layers=2"),
+    ],
+)
+def test_a_typed_key_that_conflicts_is_refused(name, typed):
+    with pytest.raises(InputError, match="do not fit this model"):
+        load_recipe(recipe_file(name)).configure(f"init={FIXTURES}/runs_194bd1c/{name}", typed)
+
+
+def test_a_lone_saved_model_gives_its_keys_too():
+    cfg = load_recipe(RECIPE).configure(f"init={FIXTURES / 'cnn_1.safetensors'}")
+    described = saved.description_of(FIXTURES / "cnn_1.safetensors").arguments
+    assert (cfg.model.func, cfg.model.keywords["width"]) == (CNN, described["width"])
+
+
+def test_a_restarted_command_no_longer_needs_the_run_it_began_with(command, stored, tmp_path):
+    source, folder = stored(*MODEL), tmp_path / "second"
+    command(f"init={source}", "resume=auto", "steps=2", folder=folder)
+    shutil.rmtree(source)
+    command(f"init={source}", "resume=auto", "steps=4", folder=folder)
+    assert read_result(folder)["steps"] == 4

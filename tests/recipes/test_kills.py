@@ -26,7 +26,7 @@ def finish_and_compare(folder, tmp_path):
     completed(folder, f"resume={folder}", steps)
     completed(tmp_path / "unbroken", *WORK, steps)
     assert_same_run(folder, tmp_path / "unbroken")
-    assert not list(folder.glob("checkpoints/*draft*"))
+    assert not list(folder.glob("checkpoints/*[!0-9]"))
 
 
 @pytest.mark.slow
@@ -40,10 +40,10 @@ def test_kills_at_random_moments_and_during_saves_lose_nothing(tmp_path):
             else:
                 wait_for(lambda: newest(folder) > before, process)  # noqa: B023
             if kill % 2:  # Path.glob would raise if the draft were renamed under it
-                drafts = f"{folder}/checkpoints/*.draft/*"
+                drafts = f"{folder}/checkpoints/*-tmp/*"
                 wait_for(partial(glob.glob, drafts), process)
             time.sleep(moments.uniform(0, 0.01 if kill % 2 else 0.3))
-        caught_saving += any(folder.glob("checkpoints/*.draft"))
+        caught_saving += any(folder.glob("checkpoints/*-tmp"))
         for step in Checkpoints(folder).steps():
             Checkpoints(folder).read(step)
     assert caught_saving

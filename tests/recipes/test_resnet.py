@@ -134,7 +134,7 @@ def test_a_model_of_format_2_scales_new_images_as_it_did_its_own(predict, tmp_pa
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 4}, "format 4.*upgrade"),
+        ({"format": 5}, "format 5.*upgrade"),
         ({"model": "os.system"}, "add --trust os.system"),
         ({"arguments": {"classes": 3}}, "do not fit"),
         ({"classes": None}, "damaged"),

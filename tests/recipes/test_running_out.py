@@ -133,3 +133,9 @@ def test_a_diverged_model_does_not_predict(command, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["predict", "run", fill(tmp_path / "images", "a")])
     with pytest.raises(SystemExit, match="has diverged"):
         predict.main()
+
+
+def test_the_advice_names_the_key_that_takes_the_memory(command, monkeypatch):
+    monkeypatch.setattr(memory, "free_on_host", lambda: 2**27)
+    with pytest.raises(SystemExit, match=r"Lower .*context=2048"):
+        command("context=2048", "layers=1", recipe=recipe_file("language_model"))

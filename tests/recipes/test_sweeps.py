@@ -147,8 +147,11 @@ def test_a_jobs_jax_settings_do_not_reach_the_next(multirun, tmp_path):
     recipe.write_text(f"""
 import jax
 from hotloop.launch import RunConfig, recipe
+from hotloop.run import Task
 
-@recipe(RunConfig, lambda cfg: None, config_path={str(ROOT / "conf")!r}, config_name="run")
+build = lambda cfg: Task(None, None, None)
+
+@recipe(RunConfig, build, config_path={str(ROOT / "conf")!r}, config_name="run")
 def main(cfg, task, run):
     assert not jax.config.jax_enable_x64
     jax.config.update("jax_enable_x64", True)
@@ -252,6 +255,7 @@ def test_a_plain_recipe_can_use_a_training_recipes_config(command, tmp_path):
     recipe.write_text(f"""
 from pydantic import create_model
 from hotloop.launch import RunConfig, recipe
+from hotloop.run import Task
 
 keys = "data model optimizer schedule batch_size lr weight_decay train target_accuracy".split()
 Config = create_model("Config", __base__=RunConfig, **dict.fromkeys(keys, (object, ...)))
@@ -260,9 +264,10 @@ def main(cfg, task, run):
     assert cfg.lr
 
 conf = {str(ROOT / "conf")!r}
-recipe(Config, lambda cfg: None, config_path=conf, config_name="image_classif")(main)()
+build = lambda cfg: Task(None, None, None)
+recipe(Config, build, config_path=conf, config_name="image_classif")(main)()
 """)
-    command(recipe=recipe)
+    command("objective=null", recipe=recipe)
     with pytest.raises(SystemExit, match="sweep is not a setting"):
         command("sweep.seeds=2", recipe=recipe)
 
@@ -276,15 +281,25 @@ def test_a_local_job_sees_the_users_first_gpu_and_leaves_room_on_it(
     recipe.write_text(f"""
 import os, pathlib
 from hotloop.launch import RunConfig, recipe
+from hotloop.run import Task
 
 def main(cfg, task, run):
     names = "CUDA_VISIBLE_DEVICES", "XLA_PYTHON_CLIENT_PREALLOCATE"
     pathlib.Path({str(tmp_path / "seen")!r}).write_text(" ".join(map(os.getenv, names)))
 
-recipe(RunConfig, lambda cfg: None, config_path={str(ROOT / "conf")!r}, config_name="run")(main)()
+build = lambda cfg: Task(None, None, None)
+recipe(RunConfig, build, config_path={str(ROOT / "conf")!r}, config_name="run")(main)()
 """)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     env = {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}
     work = "launcher=local", f"hydra.sweep.dir={tmp_path}", "steps=1", "every=1"
     completed(tmp_path, *work, recipe=recipe, env=env)
     assert (tmp_path / "seen").read_text() == f"{seen} false"
+
+
+@pytest.mark.parametrize(
+    ("name", "result"), [("resnet", "valid_loss"), ("flow", "valid_nll"), ("mbar", "iterations")]
+)
+def test_the_worst_run_cannot_be_ranked_first(command, name, result):
+    with pytest.raises(SystemExit, match=f"a lower {result} is better"):
+        command(f"objective=-{result}", recipe=recipe_file(name))

@@ -10,6 +10,7 @@ import yaml
 from hotloop import cli, flows
 from hotloop.copying.command import main as copy
 from hotloop.launch import load_recipe
+from hotloop.run.loggers import printable
 from support import files_in, read_metrics, read_result, recipe_file, slow, write_photos
 
 QUICK = {
@@ -119,3 +120,28 @@ def test_its_smoke_test_passes(project):
     copy(["mbar", str(project), "--thin"])
     assert (project / "requirements.txt").read_text().startswith("hotloop @ file://")
     subprocess.run([sys.executable, "test_smoke.py"], cwd=project, check=True)
+
+
+@pytest.mark.parametrize("saves_outputs", [True, slow(False)])
+def test_a_changed_language_model_is_never_taken_for_ours(command, tool, project, saves_outputs):
+    copy(["language_model", str(project), "--thin"])
+    edit(file := project / "language_model.py", "nnx.relu", "nnx.tanh")
+    if not saves_outputs:  # as the copies of 194bd1c do not
+        edit(file, "folder, (1, cfg.context))", "folder)")
+    folder = command(*QUICK["language_model"].split(), recipe=file)
+    noted = (folder / "media/sample/00000008.txt").read_bytes().decode()
+    assert tool("sample", folder, "--recipe", file) == printable(noted) + "\n"
+    with pytest.raises(SystemExit, match="--recipe FILE"):
+        tool("sample", folder)
+    with pytest.raises(SystemExit, match=r"language_model\.py of your own"):
+        command(f"resume={folder}", "steps=12", folder=folder, recipe=recipe_file("language_model"))
+
+
+def test_a_model_that_changed_after_its_training_is_refused(command, tool, project, monkeypatch):
+    copy(["image_classif", str(project), "--thin"])
+    folder = command("steps=2", recipe=project / "image_classif.py")
+    edit(project / "model.py", "nn.relu", "nn.leaky_relu")
+    monkeypatch.chdir(project)
+    for arguments in (["predict", folder, write_photos(project / "photos", 3)], ["export", folder]):
+        with pytest.raises(SystemExit, match=r"other outputs than this model\.MLP"):
+            tool(*arguments, "--trust", "model.MLP")

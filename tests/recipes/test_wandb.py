@@ -26,7 +26,7 @@ from support import (
     read_result,
     recipe_file,
 )
-from wandb_server import read_offline, serving
+from wandb_server import read_offline
 
 SHORT = "steps=30", "every=10", "logger=wandb", "utilization=false"
 TINY = {
@@ -41,14 +41,6 @@ TINY = {
 def fresh_client():
     yield
     wandb.teardown()  # it reads the environment once
-
-
-@pytest.fixture
-def server(monkeypatch):
-    with serving() as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
-        yield server
 
 
 def offline_run(folder):

@@ -1,3 +1,6 @@
+import shutil
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +11,10 @@ from hypothesis import strategies as st
 from hotloop.inputs import InputError
 from hotloop.loop import Loop, Status, Timing
 from hotloop.loop.memory import OutOfMemory
-from hotloop.run import Recorder
-from hotloop.run.checkpoints import About, Checkpoints, as_arrays, restore_into
+from hotloop.run import Recorder, array_store
+from hotloop.run.arrays import as_plain, named_arrays, restore_into
+from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.records import Damaged, Metadata
 from support import KEY, read_result
 
 STATE = {
@@ -19,10 +24,15 @@ STATE = {
 }
 
 
+def as_arrays(state):
+    return {name: np.asarray(as_plain(x)) for name, x in named_arrays(state).items()}
+
+
 def write(checkpoints, step, state=STATE):
     facts = {"status": Status.RUNNING, "best_step": None, "timing": Timing(1, 1, 1, 1), "data": 0}
     rows = [{"step": step, "x": float("inf")}]
-    checkpoints.write(state, About(step=step, report={}, rows=rows, config={}, **facts))
+    about = Metadata(step=step, report={}, rows=rows, config={}, **facts)
+    checkpoints.write(as_arrays(state), about, keep=9)
 
 
 def test_any_state_comes_back_exactly(tmp_path):
@@ -42,11 +52,38 @@ def test_another_dtype_is_refused_and_not_cast(tmp_path):
         restore_into(STATE | {"flag": np.int32(1)}, checkpoints.read(1)[0])
 
 
-def test_an_older_or_the_same_step_is_saved_too(tmp_path):
+def test_an_older_step_is_saved_too_and_the_same_never_passed_over(tmp_path):
     checkpoints = Checkpoints(tmp_path)
-    for step, value in ((5, 0), (2, 1), (5, 2)):
+    for step, value in ((5, 0), (2, 1)):
         write(checkpoints, step, [np.int32(value)])
-    assert [checkpoints.read(step)[0]["state.0"] for step in checkpoints.steps()] == [2, 1]
+    with pytest.raises(ValueError, match="already exists"):
+        write(checkpoints, 5, [np.int32(2)])
+    assert [checkpoints.read(step)[0]["state.0"] for step in checkpoints.steps()] == [0, 1]
+
+
+@given(shape=st.lists(st.sampled_from([1, 2, 7, 12]), min_size=1, max_size=3), data=st.data())
+def test_any_slice_of_an_array_in_many_pieces_is_read(tmp_path_factory, shape, data):
+    checkpoints = Checkpoints(tmp_path_factory.mktemp("pieces"))
+    array = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    with mock.patch.object(array_store, "_LEAST_PIECE", 4 * max(array.size // 5, 1)):
+        write(checkpoints, 1, array)
+    starts = [data.draw(st.integers(0, n - 1)) for n in shape]
+    index = tuple(
+        slice(a, data.draw(st.integers(a + 1, n))) for a, n in zip(starts, shape, strict=True)
+    )
+    with checkpoints.opened(1) as (arrays, about):
+        assert len(about.arrays["state"].pieces) >= min(array.size, 5)
+        np.testing.assert_array_equal(arrays["state"][index], array[index])
+
+
+def test_the_arrays_of_another_step_are_damage(tmp_path):
+    checkpoints = Checkpoints(tmp_path)
+    for step in (1, 2):
+        write(checkpoints, step, [np.int32(step)])
+    shutil.rmtree(checkpoints.folder / "2/state")
+    shutil.copytree(checkpoints.folder / "1/state", checkpoints.folder / "2/state")
+    with pytest.raises(Damaged, match="checksum"):
+        checkpoints.read(2)
 
 
 COUNTING = Loop(lambda x, data, key: (x + 1, {"loss": x}))
@@ -64,12 +101,6 @@ def count_to(steps, folder):
     return read_result(folder)
 
 
-@pytest.fixture
-def undrawn(monkeypatch, caplog):
-    caplog.set_level("WARNING", "hotloop")  # xdist cannot pass on a log of names that are no text
-    monkeypatch.setattr("hotloop.run.plots.Plots.begin", lambda *_: None)
-
-
 @pytest.mark.usefixtures("undrawn")
 @given(names=st.lists(NAMES, min_size=1, max_size=2))
 @example(names=["Project [2026]"])
@@ -85,13 +116,25 @@ def test_a_run_resumes_under_any_path(tmp_path_factory, names):
 @pytest.mark.usefixtures("undrawn")
 def test_a_save_that_does_not_open_is_reported_and_replaces_none(tmp_path, monkeypatch, caplog):
     count_to(2, tmp_path)
-    monkeypatch.setattr("hotloop.run.checkpoints.save_arrays", lambda x, _: x.mkdir(parents=True))
+    blocks = array_store._blocks  # the trial before the training has no scalar, and passes
+    losing = lambda shards, shape: blocks(shards * (shards[0][1].ndim > 0), shape)  # noqa: E731
+    monkeypatch.setattr(array_store, "_blocks", losing)
     (warning,) = count_to(4, tmp_path)["warnings"]
     assert "Checkpoint 4" in warning and "was not saved" in warning and warning in caplog.text
     assert [entry.name for entry in (tmp_path / "checkpoints").iterdir()] == ["2"]
 
 
-def test_a_save_that_memory_cannot_hold_is_not_begun(tmp_path, monkeypatch):
-    monkeypatch.setattr("hotloop.loop.memory.free_on_host", lambda: 2**26)
-    with pytest.raises(OutOfMemory, match="needs 112 MiB of memory, and 64 MiB is free"):
-        write(Checkpoints(tmp_path), 1, [np.zeros(2**22)])
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize(
+    ("name", "stand_in", "message"),
+    [
+        ("hotloop.run.saver.free_on_host", lambda: 2**20, "needs 34 MiB of memory, and 1 MiB is"),
+        ("shutil.disk_usage", lambda _: mock.Mock(free=7), "its checkpoints need"),
+        ("tensorstore.open", mock.Mock(side_effect=OSError("no")), "cannot take a checkpoint: no"),
+    ],
+)
+def test_a_run_that_could_not_save_does_not_train(tmp_path, monkeypatch, name, stand_in, message):
+    monkeypatch.setattr(name, stand_in)
+    with pytest.raises((InputError, OutOfMemory), match=message):
+        count_to(2, tmp_path)
+    assert not (tmp_path / "metrics.csv").exists()

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from hotloop.inputs import InputError
 from hotloop.loop import Loop, NonFiniteError
@@ -82,3 +83,16 @@ def test_a_divergence_is_raised_once_the_results_are_written(tmp_path):
     with pytest.raises(NonFiniteError, match="at step 0"):
         record(tmp_path, 10, data=POINTS * np.nan)
     assert read_result(tmp_path)["stopped"] == "non_finite"
+
+
+def test_a_plot_that_fails_costs_no_result(tmp_path):
+    (figure := Figure()).suptitle(r"$\no_such_symbol$")
+    with Recorder(tmp_path, 1) as run:
+        with run.watching(LOOP):
+            for chunk in LOOP.run(POINTS[0], POINTS, KEY, steps=1, every=1):
+                run.log(chunk)
+                run.note(noted=figure)
+        run.finish({"x": 1}, figure=figure, drawing=lambda: 1 / 0)
+    record = read_result(tmp_path)
+    assert record["result"] == {"x": 1} and (tmp_path / "curves.png").exists()
+    assert len(record["warnings"]) == 3

@@ -12,7 +12,8 @@ from safetensors.numpy import save_file
 import torch_resnet
 from hotloop.inputs import InputError
 from hotloop.vision import saved
-from hotloop.vision.pretrained import initializer, load_into, locate
+from hotloop.vision.hub import locate
+from hotloop.vision.pretrained import initializer, load_into
 from hotloop.vision.resnet import ResNet
 from support import KEY
 

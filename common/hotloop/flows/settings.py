@@ -1,6 +1,6 @@
 """What a fit can be told: the recipe's keys, which are also the keywords of `fit`."""
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from hotloop.flows import storage
 from hotloop.flows.ensemble import BatchSize, Size
@@ -15,6 +15,9 @@ COMPONENTS = 3
 
 
 class Settings(Selection):
+    model_keys: ClassVar[tuple[str, ...] | None] = "ensemble", "layers", "width", "bins", "bounds"
+    size_keys: ClassVar[tuple[str, ...]] = "ensemble", "layers", "width"
+
     prior: str | None = None
     ensemble: Size = 5
     layers: storage.Layers = 4

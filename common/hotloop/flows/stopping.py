@@ -18,6 +18,11 @@ class Best(NamedTuple):
     nll: Array
     waited: Array  # chunks since the last progress
 
+    @property
+    def starts_afresh(self) -> bool:
+        """Its scores are of this run's data, so `init` leaves it."""
+        return True
+
     @classmethod
     def starting_at(cls, params: Array, nll: Array) -> "Best":
         """The untrained model is a candidate too: on a Gaussian posterior, it wins."""

@@ -13,6 +13,7 @@ from hotloop.launch.config import parse_config
 from hotloop.launch.factories import Bound
 from hotloop.launch.resumable import ResumableConfig
 from hotloop.launch.resume import FREE
+from hotloop.launch.sweep_keys import applied
 from hotloop.loop.lifting import same_values
 from hotloop.loop.members import Group, traced
 from hotloop.loop.merging import Trace
@@ -42,6 +43,12 @@ class MemberConfigs:
         self._parsed: dict[str, Any] = {}
         self._loaders: dict[str, Bound] = {}
         groups = {key.rpartition(".")[0] for key in flattened(values)}
+        links = cfg.sweep.links or {}
+        self._linked = {repr(each): links.get(str(n)) for n, each in enumerate(self.settings)}
+        if links and None in self._linked.values():
+            raise InputError(
+                "this sweep's folder lacks a member's linked values: repeat its sweep.* keys"
+            )
         for key in cfg.sweep.axes:
             if is_among(key, _OF_THE_WHOLE_SWEEP) or key in groups or key.endswith("_target_"):
                 raise InputError(f"a sweep's members share {key}: vary it with --multirun")
@@ -49,7 +56,9 @@ class MemberConfigs:
             self.of(setting)
 
     def values_of(self, setting: Setting) -> dict[str, Any]:
-        return self.sweep.applied(setting, self._values)
+        if self.sweep.links and repr(setting) not in self._linked:
+            raise InputError("only a sweep's own members have values for its links")
+        return applied(setting | (self._linked.get(repr(setting)) or {}), self._values)
 
     def of(self, setting: Setting) -> Any:
         if repr(setting) not in self._parsed:
@@ -109,10 +118,6 @@ class Builds:
     def of(self, setting: Setting) -> Built:
         return self._of(setting, built_for=setting | self._shared)
 
-    def config_for(self, setting: Setting) -> Any:
-        """The one that its task is built from."""
-        return self._configs.of(setting | self._shared)
-
     def first_group(self, devices: Sequence[Any]) -> tuple[Task, Group]:
         """The members of the sweep's first program, for the tools that time or inspect it."""
         built = list(map(self.of, self._configs.settings))
@@ -133,7 +138,7 @@ class Builds:
                     f"{fault}: put each member's value in the state that it starts from, and let "
                     "the step read it there"
                 )
-            log.warning("%s. If `main` reads it, sweep it with --multirun.", fault)
+            log.warning("%s, unless `main` reads it.", fault)
 
     def _of(self, setting: Setting, built_for: Setting) -> Built:
         if repr(built_for) not in self._tasks:
@@ -147,8 +152,7 @@ class Builds:
 
     def _data_of(self, built: Built) -> Any:
         """On the device, where members that have the same data share one copy."""
-        if is_streamed(data := built.start.data):
-            raise InputError("a sweep in one program cannot stream its data: use --multirun")
+        require_resident(data := built.start.data)
         shapes = jax.tree.structure(data), *map(np.shape, jax.tree.leaves(data))
         if shapes not in self._datas:
             self._datas[shapes] = data, unwrap_static(built.traced()[1].data)
@@ -177,6 +181,11 @@ class Builds:
             except InputError:  # of a combination that the sweep may not have
                 return True
         return False
+
+
+def require_resident(data: Any) -> None:
+    if is_streamed(data):
+        raise InputError("a sweep in one program cannot stream its data: use --multirun")
 
 
 def _differ(a: Built, b: Built, even_unread: bool) -> bool:

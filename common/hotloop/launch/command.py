@@ -5,7 +5,6 @@ import functools
 import gc
 import logging
 import math
-import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,22 +21,18 @@ from hotloop.inputs import InputError
 from hotloop.launch import device
 from hotloop.launch.arguments import accepting_any_key, from_agent, key_of, normalized
 from hotloop.launch.composing import Configs, resolved, share_configs
-from hotloop.launch.config import RunConfig
+from hotloop.launch.config import RunConfig, declared
 from hotloop.launch.help import shows_help
 from hotloop.launch.places import sparing_files
-from hotloop.launch.resumable import ResumableConfig
+from hotloop.launch.resumable import ResumableConfig, declared_swept
 from hotloop.launch.texts import as_typed
 from hotloop.run import RunFailed
+from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened
 from hotloop.run.objective import as_shown
 from hotloop.terminal import ending_on_ctrl_c, one_message, outliving_the_reader
 
 RunJob = Callable[[dict[str, Any]], Any]  # from a config's values to the objective
-# The keys that memory grows with.
-_SIZES = re.compile(
-    r"batch_size|data\.size|sweep\.seeds|ensemble|bootstrap"
-    r"|(model\.)?(widths?|channels|depth|layers)"
-)
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +45,7 @@ def run_command(
     @hydra.main(config_path=configs.path, config_name=configs.name, version_base="1.3")
     @functools.wraps(main)
     def run_jobs(composed: DictConfig) -> Any:
-        return _outcome(run_job, composed)  # submitit pickles this function: keep it bare
+        return _outcome(schema, run_job, composed)  # submitit pickles this function: keep it bare
 
     logging.raiseExceptions = False  # on a full disk, each line would bring a traceback
     with outliving_the_reader(), ending_on_ctrl_c(), _sparing_the_collector():
@@ -75,12 +70,12 @@ def for_hydra(arguments: list[str], schema: type[RunConfig], configs: Configs) -
     return accepting_any_key(arguments, configs.folder, configs.name)
 
 
-def _outcome(run_job: RunJob, composed: DictConfig) -> Any:
+def _outcome(schema: type[RunConfig], run_job: RunJob, composed: DictConfig) -> Any:
     """What a sweeper gets from a job."""
     settings = HydraConfig.get()
-    with one_message(lambda: _what_to_lower(composed)), device.restoring_jax_config():
+    with one_message(lambda: _what_to_lower(schema, composed)), device.restoring_jax_config():
         try:
-            objective = run_job(resolved(composed))
+            objective = run_job(resolved(composed, declared_swept(schema)))
         except RunFailed as failure:
             if settings.mode is not RunMode.MULTIRUN:
                 raise
@@ -106,11 +101,14 @@ def _sparing_the_collector() -> Iterator[None]:
         gc.unfreeze()
 
 
-def _what_to_lower(composed: DictConfig) -> str:
+def _what_to_lower(schema: type[RunConfig], composed: DictConfig) -> str:
+    """The keys that the recipe declares, and any count that the command line has set."""
     values: Any = OmegaConf.to_container(composed)
+    typed = {key_of(each) for each in HydraConfig.get().overrides.task}
+    typed -= {key for key in typed if is_among(key, ResumableConfig.model_fields)}
     sizes = [
         f"{key}={value}".replace(" ", "")
         for key, value in flattened(values).items()
-        if value and _SIZES.fullmatch(key)
+        if value and (key in declared(schema, "size_keys") or (key in typed and type(value) is int))
     ]
     return f"Lower {' or '.join(reversed(sizes))}." if sizes else ""

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -96,6 +96,8 @@ class LoopConfig(Section):
 class RunConfig(Section):
     """The keys of every recipe. A recipe's own config derives from it."""
 
+    size_keys: ClassVar[tuple[str, ...]] = ()  # that memory grows with
+
     loop: LoopConfig
     logger: Factory[Any]
     seed: Seed
@@ -105,6 +107,11 @@ class RunConfig(Section):
     utilization: bool = False
     trace: bool = False
     objective: str | None = None  # the metric or result that sweeps minimize; -name maximizes
+
+    @staticmethod
+    def offline(key: str, value: Any) -> Any:
+        """A value of someone else's stored config, changed so that it reaches no network."""
+        return value
 
     @field_validator("objective", mode="wrap")
     @classmethod
@@ -117,6 +124,11 @@ class RunConfig(Section):
 
 Config = TypeVar("Config", bound=RunConfig)
 Schema = TypeVar("Schema", bound=Section)
+
+
+def declared(schema: type[RunConfig], name: str) -> list[str]:
+    """The keys that any of its bases lists in this class attribute."""
+    return [key for base in schema.__mro__ for key in vars(base).get(name) or ()]
 
 
 def parse_config(schema: type[Schema], values: Mapping[str, Any]) -> Schema:

@@ -11,10 +11,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from hotloop.launch import cluster, device, migrations
+from hotloop.launch import cluster, device
 from hotloop.launch.arguments import key_of
 from hotloop.launch.auto.choice import LoaderFor, with_winner, without_auto
-from hotloop.launch.completion import completed
+from hotloop.launch.completion import completed, with_init
+from hotloop.launch.composing import Configs
 from hotloop.launch.config import RunConfig, parse_config
 from hotloop.launch.resumable import Checkpointing, ResumableConfig, init_of
 from hotloop.launch.resume import continued_config, may_change_in, stored_folder
@@ -22,6 +23,8 @@ from hotloop.run import Recorder
 from hotloop.run.cautions import Cautions
 from hotloop.run.folder import CONFIG_FILE, claimed, require_idle, require_unused
 from hotloop.run.loggers import Labels, Logger
+from hotloop.run.stored import Origin
+from hotloop.sweep.mains import MemberRecorder
 
 log = logging.getLogger(__name__)
 
@@ -51,8 +54,9 @@ class Job(NamedTuple):
             self.choices,
             self.member,
             optional_objective=type(cfg).model_fields["objective"].default,
+            origin=Origin.of(self.file),
         )
-        run = Recorder(
+        run = (MemberRecorder if self.member else Recorder)(
             self.folder,
             cfg.steps,
             config=self.values,
@@ -76,16 +80,16 @@ class Job(NamedTuple):
 
 @contextmanager
 def opened_job(
-    schema: type[RunConfig], recipe: Path, values: dict[str, Any], loader_for: LoaderFor
+    schema: type[RunConfig], configs: Configs, values: dict[str, Any], loader_for: LoaderFor
 ) -> Iterator[Job]:
     """The job that Hydra is running."""
-    settings = HydraConfig.get()
+    settings, recipe = HydraConfig.get(), configs.recipe
     overrides = [each.removeprefix("++") for each in settings.overrides.task]
     folder, resumed = Path(settings.runtime.output_dir), False
-    values = completed(schema, values, overrides)
-    migrations.mark_as_new(values)
+    values, cautions = completed(schema, values, overrides), Cautions(folder)
     if issubclass(schema, ResumableConfig):
-        folder, values, resumed = _destination(schema, recipe.stem, folder, values, overrides)
+        with cautions.gathering():
+            folder, values, resumed = _destination(schema, configs, folder, values, overrides)
     else:
         values = without_resumable_keys(schema, values, overrides)
     values, race_s = without_auto(values, folder if resumed else None)
@@ -95,7 +99,7 @@ def opened_job(
         cluster.joined(cfg.cluster if isinstance(cfg, ResumableConfig) else None),
         ExitStack() as cleanup,
     ):
-        cleanup.enter_context((cautions := Cautions(folder)).gathering())
+        cleanup.enter_context(cautions.gathering())
         if jax.process_index() == 0:
             cleanup.enter_context(claimed(folder))
             if not resumed:
@@ -124,7 +128,11 @@ def without_resumable_keys(
 
 
 def _destination(
-    schema: type[RunConfig], recipe: str, folder: Path, values: dict[str, Any], overrides: list[str]
+    schema: type[RunConfig],
+    configs: Configs,
+    folder: Path,
+    values: dict[str, Any],
+    overrides: list[str],
 ) -> tuple[Path, dict[str, Any], bool]:
     """The job's folder and config, and whether it continues a run that is stored there."""
     resume, settings = values.get("resume"), HydraConfig.get()
@@ -134,8 +142,9 @@ def _destination(
     if "submitit" in settings.launcher._target_:
         resume = resume or "auto"  # a requeued job comes back with the same command and folder
     if resume is None or (resume == "auto" and not (folder / CONFIG_FILE).exists()):
-        return folder, values, False
+        return folder, with_init(schema, values, overrides, configs), False
     auto, named = resume == "auto", [key_of(each) for each in overrides]
     folder = folder if auto else stored_folder(str(resume))
-    values = continued_config(recipe, folder, values, named, may_change_in(schema), take_all=auto)
+    values = with_init(schema, values, overrides, configs, resumed=folder)
+    values = continued_config(schema, configs, folder, values, named, take_all=auto)
     return folder, values, True

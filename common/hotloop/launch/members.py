@@ -4,25 +4,33 @@ import logging
 import math
 import os
 import sys
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
+
+import jax
 
 from hotloop.inputs import InputError
-from hotloop.launch.builds import Builds, MemberConfigs
+from hotloop.launch.builds import Builds, Built, MemberConfigs, require_resident
 from hotloop.launch.job import Job
 from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.sweep_keys import Sweep
-from hotloop.loop import Chunk
-from hotloop.run import Recorder, RunFailed
-from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, holds_a_run, save_config
+from hotloop.loop.schedule import Schedule
+from hotloop.run import Recorder, RunFailed, Start, Task
+from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, holds_a_run
 from hotloop.run.objective import metric_of
 from hotloop.run.results import read_result
+from hotloop.run.stored import Origin, save_config
 from hotloop.run.watching import watching_all
 from hotloop.sweep.halving import Cut, Standing, cuts_for
+from hotloop.sweep.mains import MemberLoop, MemberRecorder, Unshareable
 from hotloop.sweep.ranking import rank
 from hotloop.sweep.search import Setting
 from hotloop.sweep.training import Member, train_together
+
+Main = Callable[[Any, Task, Recorder], None]
 
 log = logging.getLogger(__name__)
 
@@ -35,34 +43,53 @@ class Members:
             raise InputError("a W&B agent expects one run, so its sweep cannot set sweep.* keys")
         self._job, self.configs = job, MemberConfigs(job.cfg, job.values)
         self._cuts = self._planned_cuts()
-        self.settings: dict[Recorder, Setting] = {}
+        self.settings: dict[MemberRecorder, Setting] = {}
         for number, setting in enumerate(self.configs.settings):
             own = self._job_of(number, setting)
-            self.settings[own.recorder(own.cfg.logger(), devices, own.cfg.checkpoint)] = setting
+            run = own.recorder(own.cfg.logger(), devices, own.cfg.checkpoint)
+            self.settings[cast(MemberRecorder, run)] = setting
         self._dropped = set(filter(_was_dropped, self.settings))
         self.unfinished = [
             run for run in self.settings if not (run in self._dropped or run.finished_earlier())
         ]
 
-    def chunks(self, builds: Builds) -> Generator[tuple[Recorder, Chunk], None, None]:
-        """Of the unfinished members, from their starts or their checkpoints."""
-        job, runs, members = self._job, self.unfinished, []
-        built = [builds.of(self.settings[run]) for run in runs]
-        self._check_objective(scalars_of(*built[0]))
-        if not job.resumed:
+    def train(self, builds: Builds, main: Main) -> None:
+        """The unfinished members, each through its own call of `main`."""
+        runs = self.unfinished
+        self._check_objective(scalars_of(*builds.of(self.settings[runs[0]])))
+        if not self._job.resumed:
             builds.require_effects()
-        for run, (task, start, schedule) in zip(runs, built, strict=True):
-            with task.scope():
-                source = start.data if task.source is None else task.source
-                state, step = run.restore(start.state, source)
-            start, schedule = start._replace(state=state), replace(schedule, start=step)
-            members.append(Member(run, self._rival(self.settings[run]), task.loop, start, schedule))
+        loops: dict[Recorder, MemberLoop] = {}
+        with ExitStack() as stack:
+            members = []
+            for run in runs:
+                built, cfg = builds.of(self.settings[run]), self.configs.of(self.settings[run])
+                loops[run] = MemberLoop(built.task.loop, partial(_run_main, main, cfg, built, run))
+                stack.callback(loops[run].close)
+                start, schedule = _asked_of(loops[run], built)
+                rival = self._rival(self.settings[run])
+                members.append(Member(run, rival, built.task.loop, start, schedule))
+            self._train_together(members, builds.of(self.settings[runs[0]]).task, loops)
+
+            for run in reversed(runs):
+                stack.callback(run.publish_now)
+            for run in runs:
+                if run.has_ended:
+                    loops[run].failure = run.failure
+                    loops[run].give(None)
+
+    def _train_together(
+        self, members: list[Member], task: Task, loops: Mapping[Recorder, MemberLoop]
+    ) -> None:
+        job, runs = self._job, self.unfinished
         finished = [self._standing(run) for run in self.settings if run not in runs]
-        first, method = built[0].task, job.cfg.sweep.method
         try:
-            with first.scope(), watching_all(runs, first.loop, job.folder):
-                save_config(job.folder, job.values)
-                yield from train_together(first.loop, members, method, self._cuts, finished)
+            with task.scope(), watching_all(runs, task.loop, job.folder) as watch:
+                watch.saver.require_ready([member.start.state for member in members])
+                save_config(job.folder, job.values, Origin.of(job.file))
+                method = job.cfg.sweep.method
+                for run, chunk in train_together(task.loop, members, method, self._cuts, finished):
+                    loops[run].give(chunk)
         finally:
             if not (job.resumed or holds_a_run(job.folder)):  # leave it free for another try
                 (job.folder / CONFIG_FILE).unlink(missing_ok=True)
@@ -95,7 +122,7 @@ class Members:
         """Halving judges a setting's seeds together, unless there are only seeds."""
         return repr({key: value for key, value in setting.items() if key != "seed"} or setting)
 
-    def _standing(self, run: Recorder) -> Standing:
+    def _standing(self, run: MemberRecorder) -> Standing:
         score = math.inf if run.score is None else run.score
         return Standing(self._rival(self.settings[run]), read_result(run.folder).steps, score)
 
@@ -127,3 +154,31 @@ class Members:
 
 def _was_dropped(run: Recorder) -> bool:
     return (run.folder / RESULT_FILE).exists() and read_result(run.folder).stopped == "dropped"
+
+
+def _run_main(main: Main, cfg: Any, built: Built, run: Recorder, loop: Any) -> None:
+    def start(asked: Any) -> Start:
+        if asked is not cfg:
+            return built.task.start(asked)
+        # Members share their data's arrays, but `main` may change what holds those.
+        return built.start._replace(data=jax.tree.map(lambda x: x, built.start.data))
+
+    main(cfg, replace(built.task, loop=loop, start=start), run)
+
+
+def _asked_of(loop: MemberLoop, built: Built) -> tuple[Start, Schedule]:
+    """What a member's `main` gives its loop, if the shared program can take that."""
+    with built.task.scope():
+        settings = dict(jax.config.values)
+    start, schedule, asked = loop.begin()
+    if changed := [name for name in settings if asked[name] != settings[name]]:
+        raise Unshareable(
+            f"runs its loop with another {changed[0]}", "Set that in the Task's scope"
+        )
+    if replace(schedule, start=0) != built.schedule:
+        raise Unshareable("gives its loop other `steps` or `every` than its config has")
+    require_resident(start.data)
+    ours, shared = (jax.tree.leaves_with_path(each.data) for each in (start, built.start))
+    if [(path, id(x)) for path, x in ours] == [(path, id(x)) for path, x in shared]:
+        start = start._replace(data=built.start.data)  # which is one copy for all
+    return start, schedule

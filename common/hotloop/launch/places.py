@@ -7,6 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hotloop.files import require_absent
 from hotloop.launch.arguments import key_of, quoted
 from hotloop.launch.resume import stored_folder
+from hotloop.run.stored import require_no_way_out
 
 
 def sparing_files(arguments: list[str], resumable: bool) -> list[str]:
@@ -17,6 +18,7 @@ def sparing_files(arguments: list[str], resumable: bool) -> list[str]:
     )
     multirun, added = "-m" in arguments or "--multirun" in arguments, []
     if resumable and not multirun and resume not in (None, "auto"):
+        require_no_way_out(stored_folder(resume))  # Hydra adds to the log in it
         folder = str(stored_folder(resume)).replace("${", r"\${")
         added = [f"hydra.run.dir={quoted(folder)}", "hydra.output_subdir=null"]
     elif run and not multirun and Path(run, ".hydra").exists():
@@ -26,6 +28,9 @@ def sparing_files(arguments: list[str], resumable: bool) -> list[str]:
             require_absent(Path(sweep), ["multirun.yaml"], "choose another hydra.sweep.dir")
         if any(Path(sweep).glob("*/.hydra")):
             added = ["hydra.output_subdir=null"]
+    for stored in (run, *(Path(sweep).glob("*") if sweep else ())):
+        if stored:
+            require_no_way_out(Path(stored))
     # Hydra refuses overrides on both sides of a flag.
     place = arguments.index(next(iter(given.values()))) if added else 0
     added = [each for each in added if key_of(each) not in given]

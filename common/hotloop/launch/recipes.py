@@ -22,19 +22,18 @@ from hotloop.launch import device
 from hotloop.launch.auto.choice import without_auto
 from hotloop.launch.builds import Builds, MemberConfigs
 from hotloop.launch.command import for_hydra, run_command
-from hotloop.launch.completion import completed
+from hotloop.launch.completion import completed, with_init
 from hotloop.launch.composing import Configs, resolved, share_configs
 from hotloop.launch.config import Config, RunConfig, parse_config
 from hotloop.launch.ending import exit_unless_well, say_finished
 from hotloop.launch.job import Job, opened_job, without_resumable_keys
 from hotloop.launch.members import Members
 from hotloop.launch.objectives import require_objective, scalars_of
-from hotloop.launch.resumable import ResumableConfig, devices_for, is_sweep
-from hotloop.launch.worker import Use
+from hotloop.launch.resumable import ResumableConfig, declared_swept, devices_for, is_sweep
+from hotloop.launch.worker import Loader, Use
 from hotloop.loop.schedule import Schedule
 from hotloop.measure.workload import Workload
 from hotloop.run import Recorder, RunFailed, Task
-from hotloop.run.watching import writing_last
 
 _LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs
 
@@ -81,13 +80,14 @@ class Recipe:
         composed = self.compose(*overrides)
         HydraConfig.instance().set_config(composed)  # for a value such as ${hydra:runtime.cwd}
         own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        values = completed(self.schema, resolved(own), overrides)
+        values = completed(self.schema, resolved(own, declared_swept(self.schema)), overrides)
+        values = with_init(self.schema, values, overrides, self.configs)
         values = without_resumable_keys(self.schema, values, overrides)
         return without_auto(values, None)[0]
 
     def _run_job(self, values: dict[str, Any]) -> float | None:
         file = self.configs.recipe
-        with opened_job(self.schema, file, values, lambda v: partial(load_work, file, v)) as job:
+        with opened_job(self.schema, self.configs, values, partial(_loader_for, file)) as job:
             return self._run_sweep(job) if is_sweep(job.cfg) else self._run_alone(job)
 
     def _run_alone(self, job: Job) -> float | None:
@@ -100,9 +100,7 @@ class Recipe:
             try:
                 task, schedule = self.build(cfg), Schedule(cfg.steps, cfg.every, 0)
                 require_objective(job, lambda: scalars_of(task, task.start(cfg), schedule))
-                self.main(cfg, task, run)
-                if not run.finished and run.has_ended:
-                    task.finish(run)
+                self._train(cfg, task, run)
             except RunFailed:
                 exit_unless_well(run)  # a signal or a NaN is the cause of whatever followed
                 raise
@@ -115,24 +113,27 @@ class Recipe:
         return run.score
 
     def _run_sweep(self, job: Job) -> float | None:
-        """The members share one program, so this takes the place of `main`."""
         members = Members(job, devices_for(job.cfg))
-        if not members.unfinished:
+        if members.unfinished:
+            members.train(Builds(self.build, members.configs), self._train)
+        else:
             say_finished(job.folder, next(iter(members.settings)))
-            return members.conclude()
-        builds = Builds(self.build, members.configs)
-        for run, chunk in members.chunks(builds):
-            run.log(chunk)
-        with writing_last(members.unfinished):
-            for run in members.unfinished:
-                if run.has_ended:
-                    builds.of(members.settings[run]).task.finish(run)
         return members.conclude()
+
+    def _train(self, cfg: Any, task: Task, run: Recorder) -> None:
+        run.declare_weights(task.weights)
+        self.main(cfg, task, run)
+        if not run.finished and run.has_ended:
+            task.finish(run)
 
 
 def load_recipe(file: str | Path) -> Recipe:
     """The recipe in a file, which does not run."""
-    for value in names_in(file := expanded(file).absolute()).values():
+    return recipe_among(names_in(file := expanded(file).absolute()), file)
+
+
+def recipe_among(names: dict[str, Any], file: Path) -> Recipe:
+    for value in names.values():
         if isinstance(value, Recipe):
             return value
     raise InputError(f"{file} has no function under hotloop.launch's @recipe")
@@ -143,6 +144,10 @@ def names_in(file: Path) -> dict[str, Any]:
     if (folder := str(file.absolute().parent)) not in sys.path:
         sys.path.insert(0, folder)  # as `python FILE` would
     return runpy.run_path(str(file.absolute()), run_name=_LOADED)
+
+
+def _loader_for(file: Path, values: dict[str, Any]) -> Loader:
+    return partial(load_work, file, values)
 
 
 def load_work(
@@ -162,6 +167,6 @@ def load_work(
     else:
         task, group = loaded.build(cfg), None
         start, mesh = task.start(cfg), sharding.mesh_of(devices_for(cfg))
-        start = start._replace(state=sharding.replicated(start.state, mesh))
+        start = start._replace(state=sharding.spread(start.state, mesh))
     with task.scope():
         use(Workload.of(task.loop, start, cfg.steps, cfg.every, group))

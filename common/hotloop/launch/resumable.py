@@ -1,6 +1,8 @@
 """The keys of a recipe that has checkpoints and sweeps: conf/resumable.yaml and training.yaml."""
 
 import inspect
+from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -16,7 +18,7 @@ from hotloop.sharding import mesh_of
 
 
 class Checkpointing(Section):
-    seconds: NonNegative = 60
+    seconds: NonNegative | None = None
     keep: Annotated[int, Field(ge=0)] = 3
 
 
@@ -27,6 +29,8 @@ class ResumableConfig(RunConfig):
     stopping_rules: ClassVar[tuple[str, ...]] = ()  # a change lets a converged run go on
     data_keys: ClassVar[tuple[str, ...]] = ()  # may change, if the data stays the same
     may_change: ClassVar[tuple[str, ...]] = ()  # any others
+    model_keys: ClassVar[tuple[str, ...] | None] = None  # come with the weights of `init`
+    tunable_keys: ClassVar[tuple[str, ...]] = ()  # among those, which a new run may change
     data_parallel: ClassVar[bool] = False  # whether devices can share a batch
 
     resume: str | None = None
@@ -40,6 +44,11 @@ class ResumableConfig(RunConfig):
     def inherited(config: dict[str, Any]) -> dict[str, Any]:
         """A config's values, with any settings that must come along with the weights of `init`."""
         return config
+
+    @staticmethod
+    def config_of_saved(path: Path) -> dict[str, Any] | None:
+        """The model's keys, if a saved model that has no run around it describes them."""
+        return None
 
     @model_validator(mode="before")
     @classmethod
@@ -72,11 +81,17 @@ class Rates(NamedTuple):
     lr: Any
     weight_decay: Any
 
+    @property
+    def starts_afresh(self) -> bool:
+        """They are no weights, so `init` leaves them."""
+        return True
+
 
 class TrainingConfig(ResumableConfig):
     """For a model that is trained on batches."""
 
     swept = "lr", "weight_decay"
+    size_keys: ClassVar[tuple[str, ...]] = "batch_size", "sweep.seeds"
     data_parallel = True
 
     batch_size: Count
@@ -97,6 +112,16 @@ def has_our_init(schema: type[RunConfig]) -> bool:
     """A recipe may have an `init` of its own, such as the name of an initializer."""
     owners = [base for base in schema.__mro__ if "init" in inspect.get_annotations(base)]
     return owners == [ResumableConfig]
+
+
+def declared_model_keys(schema: type[ResumableConfig]) -> Collection[str] | None:
+    """A field's settings may declare them, wherever those stand among the bases."""
+    found = (vars(base).get("model_keys") for base in schema.__mro__)
+    return next((keys for keys in found if keys is not None), None)
+
+
+def declared_swept(schema: type[RunConfig]) -> tuple[str, ...]:
+    return schema.swept if issubclass(schema, ResumableConfig) else ()
 
 
 def init_of(cfg: RunConfig) -> str | None:

@@ -1,20 +1,22 @@
 """`resume=DIR`: the stored config, and what the command line may change in it."""
 
 import copy
-from collections.abc import Collection, Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra.utils import get_object
-
 from hotloop.files import expanded
 from hotloop.inputs import InputError
-from hotloop.launch import migrations
+from hotloop.launch.composing import Configs
 from hotloop.launch.config import RunConfig
+from hotloop.launch.gate import admitted
 from hotloop.launch.resumable import ResumableConfig
 from hotloop.run.changes import MayChange
-from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, flattened, read_config
+from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, flattened
+from hotloop.run.migrations import keep_stored_split
 from hotloop.run.results import read_result
+from hotloop.run.stored import Origin, StoredRun, open_run
 
 # These describe one launch, so they are never taken from the stored run.
 OF_THE_LAUNCH = "resume", "cluster", "devices", "trace"
@@ -22,8 +24,9 @@ OF_THE_LAUNCH = "resume", "cluster", "devices", "trace"
 FREE = (
     *OF_THE_LAUNCH,
     *("every", "logger", "checkpoint", "compilation_cache", "utilization", "sweep.method"),
-    "start_from",  # a stored run's name for `init`
 )
+
+log = logging.getLogger(__name__)
 
 
 def may_change_in(schema: type[RunConfig]) -> MayChange:
@@ -43,37 +46,54 @@ def stored_folder(resume: str) -> Path:
 
 
 def continued_config(
-    recipe: str,
+    schema: type[RunConfig],
+    configs: Configs,
     folder: Path,
     composed: dict[str, Any],
-    named: Collection[str],
-    may_change: MayChange,
+    named: Sequence[str],
     *,
     take_all: bool,
 ) -> dict[str, Any]:
     """The stored config, with the composed values of the keys that are `named`, or of all."""
-    stored = read_config(folder)
-    migrations.migrate(stored)
-    # A recipe's own YAML files may be older than this key.
-    composed = {"init": None} | composed if "init" in stored else composed
-    # The name alone does not tell, as a copy of a recipe may have been renamed.
-    if stored.keys() != composed.keys() and (other := _recipe_of(folder)) not in (None, recipe):
-        raise InputError(f"{folder} holds a run of another recipe, {other}")
-    if foreign := [key for key in stored if key not in composed]:
-        raise InputError(f"{folder} holds a run of another recipe, with the key {foreign[0]}")
+    run = open_run(folder)
+    _require_same_recipe(run, schema, configs.recipe, composed)
     # A key that is newer than the run keeps its default.
-    stored = composed | migrations.earlier_defaults(stored, composed) | stored
+    stored = composed | run.config
 
     config = copy.deepcopy(stored)
     # A name that is no key, such as `experiment`, may have set anything.
     take_all = take_all or any(name.split(".")[0] not in composed for name in named)
-    for name in (*(composed if take_all else named), *OF_THE_LAUNCH):
+    typed = [*(composed if take_all else named), *OF_THE_LAUNCH]
+    if "links" in (composed.get("sweep") or {}):
+        typed.append("sweep.links")
+    for name in typed:
         _carry_over(name.split("."), composed, config)
-    migrations.keep_stored(stored, config, named)
+    keep_stored_split(stored, config, named)
 
-    may_change.check(_with_unswept_keys(stored, config), config, folder)
-    _require_trusted(flattened(config), flattened(composed), folder)
-    return config
+    may_change_in(schema).check(_with_unswept_keys(stored, config), config, folder)
+    return admitted(config, run, composed, typed, schema, configs)
+
+
+def _require_same_recipe(
+    run: StoredRun, schema: type[RunConfig], file: Path, composed: Mapping[str, Any]
+) -> None:
+    folder, then, now = run.folder, run.recipe, Origin.of(file)
+    foreign = [key for key in run.config if key not in {*composed, *schema.model_fields}]
+    # The name alone does not tell, as a copy of a recipe may have been renamed.
+    if foreign or composed.keys() - run.config.keys():
+        ended = (folder / RESULT_FILE).exists()
+        name = then.name if then else read_result(folder).recipe if ended else now.name
+        if name != now.name:
+            raise InputError(f"{folder} holds a run of another recipe, {name}")
+    if foreign:
+        raise InputError(f"{folder} holds a run of another recipe, with the key {foreign[0]}")
+    if then and then.digest != now.digest:
+        if now.shipped and not then.shipped:
+            raise InputError(
+                f"{folder} holds a run of another recipe, a {then.name}.py of your own: resume it "
+                "with that"
+            )
+        log.warning("%s is not as it was when it made the run in %s.", file, folder)
 
 
 def _with_unswept_keys(stored: dict[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,10 +104,6 @@ def _with_unswept_keys(stored: dict[str, Any], config: Mapping[str, Any]) -> dic
     return stored | {"sweep": asked | flattened(stored["sweep"] or {})}
 
 
-def _recipe_of(folder: Path) -> str | None:
-    return read_result(folder).recipe if (folder / RESULT_FILE).exists() else None
-
-
 def _carry_over(path: list[str], source: Mapping[str, Any], target: dict[str, Any]) -> None:
     key, *rest = path
     if key not in source:
@@ -96,25 +112,3 @@ def _carry_over(path: list[str], source: Mapping[str, Any], target: dict[str, An
         _carry_over(rest, source[key], target[key])
     else:
         target[key] = copy.deepcopy(source[key])
-
-
-def _require_trusted(config: Mapping[str, Any], composed: Mapping[str, Any], folder: Path) -> None:
-    """A `_target_` gets called, so a folder from elsewhere must not choose it freely."""
-    for key, target in config.items():
-        if key.endswith("._target_") and target != composed.get(key) and not _is_ours(target):
-            group = key.removesuffix("._target_")
-            raise InputError(
-                f"the run in {folder} calls {target}. If that is yours, repeat the {group}= or "
-                f"{key}= that it was started with."
-            )
-
-
-def _is_ours(target: Any) -> bool:
-    """Defined in one of these packages, and not merely imported there."""
-    packages = "hotloop.vision.", "hotloop.run."
-    try:
-        return str(target).startswith(packages) and get_object(target).__module__.startswith(
-            packages
-        )
-    except (ImportError, AttributeError, ValueError):
-        return False

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from hotloop.inputs import Count, InputError
-from hotloop.launch.config import Section, Seed
+from hotloop.launch.config import Section, Seed, parse_config
 from hotloop.run.folder import flattened
 from hotloop.sweep import search
 from hotloop.sweep.search import Range, Setting
@@ -35,7 +35,7 @@ class Sweep(Section):
     random: Annotated[int, Field(ge=1, le=MAX_MEMBERS)] | None = None
     halving: Annotated[int, Field(ge=2, le=MAX_MEMBERS)] | None = None
     first_cut: Count | None = None
-    links: dict[str, str] | None = None  # set by `links_to`
+    links: dict[str, dict[str, Any]] | None = None  # set by `linked_values`
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -83,18 +83,37 @@ class Sweep(Section):
             return [setting | each for setting in drawn for each in search.grid(seeds)]
         return (search.grid if self.grid else search.paired)(axes | seeds)
 
-    def applied(self, setting: Setting, values: dict[str, Any]) -> dict[str, Any]:
-        """A config's values, as they would be with this setting on the command line."""
-        values = copy.deepcopy(values)
-        for key, value in setting.items():
-            _put(values, key, value)
-        if links := {key: text for key, text in (self.links or {}).items() if key not in setting}:
-            linked = OmegaConf.create(values)
-            for key, text in links.items():
-                OmegaConf.update(linked, key, text)
-            for key in links:
-                _put(values, key, OmegaConf.select(linked, key))
-        return values
+
+def applied(setting: Setting, values: dict[str, Any]) -> dict[str, Any]:
+    """A config's values, with these."""
+    values = copy.deepcopy(values)
+    for key, value in setting.items():
+        _put(values, key, value)
+    return values
+
+
+def linked_values(
+    texts: Mapping[str, str],
+    unresolved: dict[str, Any],
+    values: dict[str, Any],
+    first_keys: Sequence[str],
+) -> dict[str, Setting]:
+    """By a member's number, what those interpolations give it. So a stored sweep needs none."""
+    keys = parse_config(_Keys, {"sweep": values["sweep"], "seed": values.get("seed")})
+    links = {}
+    for number, setting in enumerate(keys.sweep.members(keys.seed, first_keys)):
+        member = OmegaConf.create(applied(setting, unresolved))
+        found = {key: OmegaConf.select(member, key) for key in texts if key not in setting}
+        links[str(number)] = {
+            key: OmegaConf.to_container(x, resolve=True) if OmegaConf.is_config(x) else x
+            for key, x in found.items()
+        }
+    return links
+
+
+class _Keys(Section):
+    sweep: Sweep
+    seed: Seed
 
 
 def links_to(sweep: Mapping[str, Any], unresolved: Mapping[str, Any]) -> dict[str, str]:

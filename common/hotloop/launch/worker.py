@@ -90,7 +90,7 @@ class Worker:
 
     def close(self) -> None:
         if self._process.returncode is None:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # the latter on macOS, if dead
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
         self._pipe.close()

@@ -37,6 +37,13 @@ class Clock:
         finally:
             jax.monitoring.unregister_event_duration_listener(self._on_event)
 
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """The time spent in this block is not the loop's."""
+        began = perf_counter()
+        yield
+        self._started += perf_counter() - began
+
     def read(self, outputs: PyTree, steps: int, loader_wait_s: float = 0.0) -> Timing:
         """Wait for every leaf of `outputs`, where it lies: dispatch alone takes next to no time."""
         jax.block_until_ready(outputs)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from operator import itemgetter
+from typing import NamedTuple
 
 import jax
 
@@ -26,6 +27,13 @@ from .settings import Mode, Settings, Xla, metric_names
 from .states import check_state, with_counters_as_arrays
 from .static import unwrap_static, wrap_modules
 from .streams import Feed, is_streamed, on_device
+
+
+class Observer(NamedTuple):
+    """Sees a run before its caller does."""
+
+    start: Callable[[PyTree], None]  # the state as the loop carries it, before anything compiles
+    chunk: Callable[[Chunk], None]
 
 
 class Loop:
@@ -68,7 +76,7 @@ class Loop:
         self.settings = settings = Settings(mode, whole, unroll, donate, xla, names)
         self.functions = Functions(step, sample, report, review, until)
         self.interrupts = Interrupts()
-        self.observers: list[Callable[[Chunk], None]] = []  # see each chunk before the caller does
+        self.observers: list[Observer] = []
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
         self._plain_step = self.functions.program(settings, compiled=lambda plain: plain).step
         self.program = self.functions.program(settings)
@@ -99,6 +107,9 @@ class Loop:
                 state, inputs = self.prepare(state, data, key, schedule, whole=whole)
                 if self.settings.donate:
                     state = with_own_buffers(state, (inputs.data, key))
+            with clock.stopped():
+                for observer in self.observers:
+                    observer.start(unwrap_static(state))
             self.interrupts.shared = not all(x.is_fully_addressable for x in jax.tree.leaves(state))
             if start < steps and whole:
                 yield from map(self._handed_out, self._run_whole(state, inputs, clock))
@@ -153,8 +164,8 @@ class Loop:
 
     def _handed_out(self, chunk: Chunk) -> Chunk:
         chunk = replace(chunk, state=unwrap_static(chunk.state))
-        for observe in self.observers:
-            observe(chunk)
+        for observer in self.observers:
+            observer.chunk(chunk)
         return chunk
 
     def _run_chunks(

@@ -1,4 +1,4 @@
-"""A run's folder: its files' names, its lock, and its config.yaml."""
+"""A run's folder: its files' names, and its lock."""
 
 import itertools
 import logging
@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import yaml
 
-from hotloop.files import atomic_write, require_absent
+from hotloop.files import require_absent
 from hotloop.inputs import InputError
 
 CONFIG_FILE, METRICS_FILE, RESULT_FILE = "config.yaml", "metrics.csv", "result.json"
@@ -25,7 +24,6 @@ OUTPUTS = (
     *("free_energy.png", "overlap.png", "convergence.png", "profile.png"),
 )
 _ELSEWHERE = "choose another folder (hydra.run.dir)"
-MAX_CONFIG_BYTES = 2**22
 
 log = logging.getLogger(__name__)
 
@@ -94,34 +92,6 @@ def copy_to_earlier(folder: Path) -> None:
         elif file.name == BEST:
             shutil.copytree(file, place / BEST)
     log.info("A copy of the files so far is in %s", place)
-
-
-def as_stored(config: Mapping[str, Any]) -> dict[str, Any]:
-    """As config.yaml will give it back, with lists for tuples, so that a resume can compare."""
-    try:
-        return yaml.safe_load(yaml.safe_dump(dict(config), sort_keys=False))
-    except yaml.representer.RepresenterError as error:
-        value = error.args[-1]
-        raise InputError(f"config may hold only plain Python values, not {value!r}") from error
-
-
-def save_config(folder: Path, config: Mapping[str, Any]) -> None:
-    """Hydra's own copy is overwritten even by a run that is then refused the folder."""
-    with atomic_write(folder / CONFIG_FILE) as file:
-        file.write(yaml.safe_dump(config, sort_keys=False, allow_unicode=True).encode())
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / CONFIG_FILE
-    if path.stat().st_size > MAX_CONFIG_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_CONFIG_BYTES >> 20} MiB")
-    try:
-        config = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is damaged: {' '.join(str(error).split())}") from error
-    if not isinstance(config, dict) or not {"loop", "steps"} <= set(config):
-        raise InputError(f"{path} is damaged, or not the config of a run")
-    return config
 
 
 def flattened(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from hotloop.loop.keys import to_numpy
 from hotloop.loop.loaders import Loader
+from hotloop.sharding import is_split
 
 MOST_BYTES = 8 * 2**30  # of an array; a larger one is known by rows from all over it
 TRAINED_KEPT = 1000
@@ -26,11 +27,12 @@ class Identity(NamedTuple):
     def of(cls, data: Any) -> "Identity":
         """Of a tree of arrays, or of a data set with `train`, `parts()` and `keys`.
 
-        A loader counts as its first batch, which shows another seed or source.
+        A loader counts as its first batch, which shows another seed or source. An array that is
+        split among processes counts as its shape.
         """
         if callable(getattr(data, "parts", None)):
             return cls(_sample(data.train), data.parts(), data.keys.get("train", ()))
-        data = jax.tree.map(lambda x: x.first_batch() if isinstance(x, Loader) else x, data)
+        data = jax.tree.map(_at_hand, data)
         parts = {
             f"array {jax.tree_util.keystr(path, simple=True, separator='.')}".strip(): _summary(x)
             for path, x in jax.tree.leaves_with_path(data)
@@ -52,6 +54,12 @@ class Identity(NamedTuple):
         if changes or comparable or self.sample in (None, stored.sample):
             return changes
         return ["its examples differ"]
+
+
+def _at_hand(leaf: Any) -> Any:
+    if isinstance(leaf, Loader):
+        return leaf.first_batch()
+    return np.array(leaf.shape) if is_split(leaf) else leaf
 
 
 def _sample(data: Any) -> int | None:

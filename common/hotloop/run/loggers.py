@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from hotloop.loop import Timing
 from hotloop.run.metrics import Row
+from hotloop.run.stored import Origin
 
 
 class Labels(NamedTuple):
@@ -21,6 +22,7 @@ class Labels(NamedTuple):
     choices: Mapping[str, str | None] = {}  # of each config group, as in model: cnn
     member: bool = False  # of a sweep in one program
     optional_objective: str | None = None  # the recipe's default, which a run may lack
+    origin: Origin | None = None
 
 
 class RunInfo(NamedTuple):

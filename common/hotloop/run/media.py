@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.files import atomic_write
-from hotloop.inputs import InputError
+from hotloop.inputs import InputError, first_line
 from hotloop.painter import png_of
 
 FOLDER = "media"
@@ -30,19 +30,33 @@ def save_media(folder: Path, name: str, step: int, value: Any) -> Path | None:
     """A file for each step, so that a resume replaces those that it repeats."""
     if not _NAME.fullmatch(name):
         raise InputError(f"the name {name!r} becomes a folder's: use letters, digits and _")
-    if isinstance(value, str):
-        suffix, content = "txt", value.encode(errors="backslashreplace")
-    else:
-        suffix, content = "png", png_of(value) if hasattr(value, "savefig") else _png(name, value)
-    path = folder / FOLDER / name / f"{step:08}.{suffix}"
+    path = _path(folder, name, step, "txt" if isinstance(value, str) else "png")
     try:
+        content = _content(name, value)
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as file:
             file.write(content)
-    except OSError as error:  # not worth ending a training
-        log.warning("%s was not saved: %s", path, error)
+    except InputError:
+        raise
+    except Exception as error:  # of a disk or of a figure, and not worth ending a training
+        log.warning("%s was not saved: %s", path, first_line(error))
         return None
     return path
+
+
+def noted_text(folder: Path, name: str, step: int) -> str | None:
+    path = _path(folder, name, step, "txt")
+    return path.read_bytes().decode(errors="replace") if path.is_file() else None
+
+
+def _path(folder: Path, name: str, step: int, suffix: str) -> Path:
+    return folder / FOLDER / name / f"{step:08}.{suffix}"
+
+
+def _content(name: str, value: Any) -> bytes:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace")
+    return png_of(value) if hasattr(value, "savefig") else _png(name, value)
 
 
 def _png(name: str, value: Any) -> bytes:

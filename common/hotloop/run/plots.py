@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from hotloop import painter
 from hotloop.curves import plot_curves
-from hotloop.files import atomic_write
+from hotloop.files import save_png
 from hotloop.run.metrics import Row
 from hotloop.run.utilization import NVML_COLUMN, TRACE_COLUMN
 
@@ -42,8 +42,7 @@ class Plots:
     def save(self) -> None:
         """Wait for those that were begun."""
         for name, png in self._begun.items():
-            with atomic_write(self._folder / self._free(name)) as file:
-                file.write(png())
+            save_png(png, self._folder / self._free(name), about=self._folder)
         self._begun, self._rows_drawn = {}, 0
 
     def _free(self, name: str) -> str:

@@ -8,8 +8,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import astuple, replace
-from functools import partial
+from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,24 +16,30 @@ import jax
 import numpy as np
 
 from hotloop import sharding
-from hotloop.files import expanded, save_json
+from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
+from hotloop.loop.engine import Observer
 from hotloop.run import folder as files
+from hotloop.run.arrays import from_first_process
 from hotloop.run.cautions import Cautions
 from hotloop.run.changes import MayChange
+from hotloop.run.checkpointer import Checkpointer, require_ahead
 from hotloop.run.identity import Identity
-from hotloop.run.keeper import Keeper, Saver, require_ahead
-from hotloop.run.loggers import Console, Labels, Logger
+from hotloop.run.loggers import Console, Labels, Logger, RunInfo
 from hotloop.run.media import is_number, save_media
-from hotloop.run.metrics import MetricsFile, scalars
+from hotloop.run.metrics import scalars
 from hotloop.run.objective import objective_label, objective_of
-from hotloop.run.plots import Plot, Plots
+from hotloop.run.outputs import Outputs
+from hotloop.run.plots import Plot
 from hotloop.run.results import describe_run, read_result, strict_json
+from hotloop.run.saver import Saved, Saver
+from hotloop.run.signals import deferring_signals
+from hotloop.run.stored import as_stored, open_run
 from hotloop.run.unlogged import Unlogged
 from hotloop.run.utilization import Meter
-from hotloop.run.watching import watching_all
-from hotloop.run.weights import with_weights
+from hotloop.run.watching import Watch, Wishes, watching_all
+from hotloop.run.weights import Declared
 
 LOADER_MATTERS_FROM = 0.1  # of the run's time
 
@@ -50,8 +55,11 @@ class Recorder:
         objective: the metric or result that picks the best chunk, and ranks runs.
         resume: continue the run in `folder`, if there is one.
         init: a stored run, whose weights `restore` puts in a new run's state.
-        keep, save_seconds: how many of the latest checkpoints, and the time between them.
-        devices: that share each batch. Of several processes, only the first writes.
+        weights: the paths in the state that hold them. By default, all but optimizers, random
+            keys, counters and settings.
+        keep, save_seconds: how many of the latest checkpoints, and the time between them. By
+            default that is a minute, or as long as keeps saving to 1% of the time.
+        devices: that share each batch. Of several processes, only the first logs.
     """
 
     last: Chunk
@@ -66,36 +74,35 @@ class Recorder:
         logger: Logger | None = None,
         resume: bool = False,
         init: str | os.PathLike[str] | None = None,
+        weights: Declared = None,
         may_change: MayChange | None = None,
         keep: int = 3,
-        save_seconds: float = 60,
+        save_seconds: float | None = None,
         utilization: bool = False,
         trace: bool = False,
         devices: Sequence[Any] = (),
         labels: Labels | None = None,
     ) -> None:
         self.folder, self.steps = expanded(folder), steps
-        self.config = {**files.as_stored(config or {}), "steps": steps}
+        self.config = {**as_stored(config or {}), "steps": steps}
         self.objective, self.logger = objective, logger or Console()
         self.labels, self.devices = labels or Labels(), devices
         self.resumed = resume and (self.folder / files.CONFIG_FILE).exists()
         self.writes = jax.process_index() == 0
         self.failure: NonFiniteError | None = None
-        self.signals: list[int] = []
         self.score: float | None = None  # the objective's value, once finished
         self.finished = False
-        self.cautions, self.unlogged = Cautions(self.folder), Unlogged()
+        self.cautions = Cautions(self.folder)
+        self.wishes = Wishes(save_seconds, utilization, trace, self.labels.member)
+        self.watch = Watch([], Meter(False, None), Saver([], None))
 
         self._init = expanded(init).absolute() if init else None
-        self._may_change, self._keep, self._seconds = may_change or MayChange(), keep, save_seconds
-        self._utilization, self._trace = utilization, trace
-        self._keeper = Keeper(self.folder, self.config, objective, keep, self.cautions)
-        self._metrics = MetricsFile(self.folder / files.METRICS_FILE)
-        self._meter, self._saver = Meter(False, None), Saver([], math.inf)
+        self._may_change = may_change or MayChange()
+        self._outputs, self._unlogged = Outputs(self.folder, self.resumed), Unlogged()
+        self._checkpointer = Checkpointer(self.folder, self.config, objective, keep)
+        self.declare_weights(weights)
         self._earlier = Timing(0.0, 0, 0.0, 0)  # before a resume
         self._restored = False
-        self._plots = Plots(self.folder)
-        self._write: Callable[[Callable[[], None]], object] = operator.call  # or put it off
         self._cleanup, self._deferral = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:
@@ -111,18 +118,11 @@ class Recorder:
         """Take the folder, unless it holds another run."""
         if not self.writes:
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             stack.enter_context(self.cautions.gathering())
-            if self.labels.member:
-                files.require_idle(self.folder)
-            else:
-                stack.enter_context(files.claimed(self.folder))
+            self._outputs.claim(stack, member=self.labels.member)
             if self.resumed:
-                self._may_change.check(files.read_config(self.folder), self.config, self.folder)
-            else:
-                files.require_unused(self.folder)
-                self._plots.spare_what_is_there()
+                self._may_change.check(open_run(self.folder).config, self.config, self.folder)
             stack.callback(self.logger.close)
             self._cleanup = stack.pop_all()
 
@@ -133,12 +133,16 @@ class Recorder:
     @property
     def best(self) -> Chunk | None:
         """By the objective, of all chunks so far."""
-        return self._keeper.best
+        return self._checkpointer.best
 
     @property
     def rows(self) -> Sequence[Mapping[str, Any]]:
         """Of metrics.csv."""
-        return self._metrics.rows
+        return self._outputs.metrics.rows
+
+    @property
+    def signals(self) -> list[int]:
+        return self.watch.signals
 
     @property
     def has_ended(self) -> bool:
@@ -154,65 +158,72 @@ class Recorder:
 
         A run that had ended gets `steps`, so no chunk is left. `data` must be what it was.
         """
-        step, status, self._restored = 0, Status.RUNNING, True
+        if not self.labels.member:
+            state = sharding.spread(state, sharding.mesh_of(self.devices))
+        self._checkpointer.expect(state)
+        first, self._restored = state, True
         if self.writes:
-            self._keeper.identity = Identity.of(data)
+            self._checkpointer.identity = Identity.of(data)
+        if (is_split := sharding.has_split(state)) or self.writes:
             if self.resumed and self._resume(state):
-                state, step, status = self.last.state, self.last.step, self.last.status
+                state = self.last.state
             elif self._init:
-                state = with_weights(state, self._keeper.identity, self._init, data)
-        if jax.process_count() > 1:
+                state = self._checkpointer.warm_start(state, self._init, data)
+        step, status = 0, Status.RUNNING
+        if hasattr(self, "last"):
+            step, status = self.last.step, self.last.status
+        if jax.process_count() > 1 and not is_split:  # the first process has read it for all
             step, number = sharding.broadcast(np.array([step, status])).tolist()
             status = Status(number)
             if step or self._init:
-                state = sharding.broadcast(state)
-            if not self.writes:
+                state = from_first_process(first, state)
+            if step and not self.writes:
                 self.last = Chunk(step, state, {}, None, {}, status, self._earlier)
-        if not self.labels.member:
-            state = sharding.replicated(state, sharding.mesh_of(self.devices))
         return state, step if status is Status.RUNNING else self.steps
 
     @contextmanager
     def watching(self, loop: Loop) -> Iterator[None]:
         """Run the loop in this block. A signal or a non-finite loss ends it, with a checkpoint."""
-        with watching_all([self], loop, self.folder):
-            loop.observers.append(self.unlogged.offer)
+        with watching_all([self], loop, self.folder) as (_, _, saver):
+            observer = Observer(lambda state: saver.require_ready([state]), self._unlogged.offer)
+            loop.observers.append(observer)
             try:
                 yield
             except NonFiniteError as failure:
                 self.failure = failure
             finally:
-                loop.observers.remove(self.unlogged.offer)
+                loop.observers.remove(observer)
 
     def log(self, chunk: Chunk) -> None:
         """Add a row of the chunk's scalar metrics and report. The next checkpoint may take it."""
-        self.unlogged.logged()
+        self._unlogged.logged()
+        self.watch.saver.catch_up()
         total = map(operator.add, astuple(self._earlier), astuple(chunk.timing))
         self.last = chunk = replace(chunk, timing=Timing(*total))
+        self._checkpointer.offer(chunk)
         if self.writes:
-            row = scalars({**chunk.metrics, **chunk.report}) | self._meter.read(chunk)
-            self._metrics.add({"step": chunk.step, **row}, self._meter.columns)
+            meter = self.watch.meter
+            row = scalars({**chunk.metrics, **chunk.report}) | meter.read(chunk)
+            self._outputs.metrics.add({"step": chunk.step, **row}, meter.columns)
             self.logger.log(chunk.step, row, chunk.timing)
-            self._keeper.offer(chunk)
+            self.watch.saver.make_room()
 
     def note(self, **values: Any) -> None:
         """Add numbers, text and images that the host has made to the last logged chunk."""
         if not hasattr(self, "last"):
             raise InputError("run.note adds to a chunk, so call run.log(chunk) first")
-        if not self.writes:
-            return
         step, numbers = self.last.step, scalars({k: x for k, x in values.items() if is_number(x)})
-        self._metrics.amend(numbers)
+        if self.writes:
+            self._outputs.metrics.amend(numbers)
+            others = {name: x for name, x in values.items() if name not in numbers}
+            media = {name: save_media(self.folder, name, step, x) for name, x in others.items()}
+            self.logger.note(step, numbers, {name: path for name, path in media.items() if path})
         self.last = replace(self.last, report={**self.last.report, **numbers})
-        self._keeper.offer(self.last)  # one of them may be the objective
-        media = {
-            k: save_media(self.folder, k, step, x) for k, x in values.items() if k not in numbers
-        }
-        self.logger.note(step, numbers, {name: path for name, path in media.items() if path})
+        self._checkpointer.offer(self.last)  # one of them may be the objective
 
     def save_if_due(self) -> None:
         """Start on a checkpoint of the last logged chunk, in a thread."""
-        self._saver.save_if_due()
+        self.watch.saver.save_if_due()
 
     def show(self, text: str) -> None:
         """Print, unless this is one of a sweep's members."""
@@ -223,37 +234,77 @@ class Recorder:
         """Call `write(state, folder)` for the last state, and in best/ for the best one."""
         if self.writes:
             write(self.last.state, self.folder)
-        if self.best:
+        if self.writes and (best := self.best):
             (self.folder / files.BEST).mkdir(exist_ok=True)
-            write(self.best.state, self.folder / files.BEST)
+            write(best.state, self.folder / files.BEST)
 
     def finish(self, result: Mapping[str, Any], **plots: Plot) -> None:
         """Write result.json and the plots, and print the result's `warnings`."""
         self.finished = True
         if self.writes:
-            self._write_results(result, plots)
+            interrupted, timing = self.last.status is Status.INTERRUPTED, self.last.timing
+            if interrupted and self._restored and signal.SIGTERM in self.signals:
+                self.logger.preempted()
+            if (share := timing.loader_wait_s / timing.run_s) > LOADER_MATTERS_FROM:
+                log.warning("The device waited for the loader for %.0f%% of the run.", 100 * share)
+            self._outputs.metrics.catch_up()
+            self._outputs.plots.begin_curves(self._outputs.metrics.rows)
+            self._outputs.plots.begin(plots)
+            self.publish(self._record(result))
         if not self.labels.member:
             self._deferral.close()
 
-    def _write_results(self, result: Mapping[str, Any], plots: Mapping[str, Plot]) -> None:
-        interrupted, timing = self.last.status is Status.INTERRUPTED, self.last.timing
-        if interrupted and self._restored and signal.SIGTERM in self.signals:
-            self.logger.preempted()
-        if (share := timing.loader_wait_s / timing.run_s) > LOADER_MATTERS_FROM:
-            log.warning("The device waited for the loader for %.0f%% of the run.", 100 * share)
-        self._metrics.catch_up()
-        self._plots.begin_curves(self._metrics.rows)
-        self._plots.begin(plots)
-        self._write(partial(self._write_files, self._record(result)))
+    # The rest is for `watching_all` and the launcher, and not for a recipe.
 
-    def _write_files(self, record: Mapping[str, Any]) -> None:
-        self._plots.save()
-        save_json(record, self.folder / files.RESULT_FILE)  # last, as the sign that all is there
+    def declare_weights(self, weights: Declared) -> None:
+        self._checkpointer.weights = weights
+
+    def publish(self, record: dict[str, Any]) -> None:
+        """Wait for the plots. result.json is last, as the sign that all is there."""
+        self._outputs.plots.save()
+        own = record["result"].get("warnings", ())
+        record = record | {"warnings": [*self.cautions.messages, *map(str, own)]}
+        self._outputs.save_result(record)
         self.logger.finish(record)
         if not self.labels.member:
             log.info("Results are in %s", self.folder)
-            for warning in record["result"].get("warnings", ()):
+            for warning in own:
                 print(f"warning: {warning}", file=sys.stderr)
+
+    @property
+    def saved(self) -> Saved | None:
+        def saving(step: int) -> Callable[[], None]:
+            rows = self._outputs.metrics.rows
+            return self._checkpointer.saving(step, rows, self.cautions.messages)
+
+        return Saved(self._checkpointer, saving) if self._checkpointer.keep else None
+
+    def recording(self, loop: Loop) -> ExitStack:
+        self._deferral.close()
+        if self.resumed and not self._restored and self._checkpointer.keep:
+            raise InputError("a resumed run must call run.restore(state) before its loop")
+        if self._init and not self._restored:
+            raise InputError("init needs a recipe that calls run.restore(state)")
+        if not isinstance(self.config.get("loop"), dict):
+            self.config["loop"] = asdict(loop.settings)
+        if loop.settings.donate and not self.labels.member:  # who gets a copy of its state
+            self._checkpointer.expect_donation()
+        with ExitStack() as stack:
+            if self.writes:
+                stack.enter_context(self._outputs.training(self.config, self.labels.origin))
+                info = RunInfo(self.folder, self.config, self.resumed, self.labels)
+                self.logger.open(info, self._outputs.metrics.rows.copy())
+                self.logger.start(self.steps)
+                stack.callback(self.logger.stop)
+            return stack.pop_all()
+
+    def end_of_training(self) -> None:
+        for chunk in self._unlogged.after(self.last.step if hasattr(self, "last") else 0):
+            self.log(chunk)
+        self._outputs.plots.begin_curves(self._outputs.metrics.rows)  # during the last save
+
+    def defer_signals(self) -> None:
+        self._deferral.enter_context(deferring_signals(self.signals))
 
     def _read_end(self) -> bool:
         if not (self.resumed and (self.folder / files.RESULT_FILE).exists()):
@@ -264,40 +315,32 @@ class Recorder:
         if record.stopped == "non_finite":
             step = record.bad_step or 0
             message = f"the run in {self.folder} diverged at step {step}, and would do so again"
-            self.failure, finished = NonFiniteError(message, step, None), True
-        elif record.stopped == "converged":
-            finished = not self._may_change.has_new_rule(
-                files.read_config(self.folder), self.config
-            )
-        else:
-            finished = record.stopped != "interrupted" and record.steps >= self.steps
+            self.failure = NonFiniteError(message, step, None)
+        new_rule = self._may_change.has_new_rule(open_run(self.folder).config, self.config)
+        finished = record.is_final(self.steps, new_rule=new_rule)
         self.score = record.score if finished else None
         return finished
 
     def _resume(self, template: Any) -> bool:
-        found, folder = self._keeper.restore(template, self._may_change), self.folder
-        result, damage = folder / files.RESULT_FILE, self._keeper.found_damage
-        had_ended = result.exists() and read_result(folder).stopped != "interrupted"
-        loses_rows = (damage or not found) and (folder / files.METRICS_FILE).exists()
-        unaccounted = not result.exists() and files.has_strays(folder)
-        if had_ended or loses_rows or unaccounted:
-            files.copy_to_earlier(folder)
-        result.unlink(missing_ok=True)
-        if not found:
-            log.warning("%s has no usable checkpoint, so it starts again from step 0", folder)
-            return False
-        self.last, rows = found
-        self._metrics = MetricsFile(folder / files.METRICS_FILE, rows)
-        self._earlier = self.last.timing
-        level = logging.WARNING if damage else logging.INFO
-        log.log(level, "Resuming %s from step %d", folder, self.last.step)
-        return True
+        last, rows, warnings, damage = self._checkpointer.resume(template, self._may_change)
+        if last:
+            self.last, self._earlier = last, last.timing
+        if not self.writes:
+            return bool(last)
+        self.cautions.add(warnings)
+        self._outputs.go_back(rows, loses_rows=damage or not last)
+        if last:
+            level = logging.WARNING if damage else logging.INFO
+            log.log(level, "Resuming %s from step %d", self.folder, last.step)
+        else:
+            log.warning("%s has no usable checkpoint, so it starts again from step 0", self.folder)
+        return bool(last)
 
     def _record(self, result: Mapping[str, Any]) -> dict[str, Any]:
         devices = self.devices or sharding.devices_of(self.last.state)
         record = describe_run(self.labels.recipe, self.config["loop"], devices, self.last)
-        record |= {**self._meter.summary(), "result": strict_json(result)}
-        values = self._metrics.rows[-1] | record["result"]
+        record |= {**self.watch.meter.summary(), "result": strict_json(result)}
+        values = {**self.rows[-1], **record["result"]}
         self.score = objective_of(self.objective, values)
         if self.score is None and self.objective not in (None, self.labels.optional_objective):
             log.warning("objective=%s is none of this run's %s", self.objective, ", ".join(values))
@@ -306,6 +349,4 @@ class Recorder:
         if self.objective and self.score is not None:
             name, value = objective_label(self.objective), strict_json(self.score)
             record["objective"] = {"name": name, "value": value}
-        return record | {
-            "warnings": [*self.cautions.messages, *map(str, result.get("warnings", ()))]
-        }
+        return record

@@ -36,6 +36,14 @@ class Result(BaseModel):
     bad_step: int | None = None
     objective: Objective | None = None
 
+    def is_final(self, steps: int, *, new_rule: bool) -> bool:
+        """Whether a resume up to `steps` has nothing to do. A `new_rule` is for converging."""
+        if self.stopped == "converged":
+            return not new_rule
+        return self.stopped == "non_finite" or (
+            self.stopped != "interrupted" and self.steps >= steps
+        )
+
     @property
     def score(self) -> float | None:
         if self.objective is None:

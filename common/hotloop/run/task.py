@@ -8,6 +8,7 @@ from typing import Any
 from hotloop.loop import Loop
 from hotloop.loop.members import Start
 from hotloop.run.recorder import Recorder
+from hotloop.run.weights import Declared
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Task:
         start: from a config to the state, data and key. A sweep calls it with each member's.
         finish: writes a run's results, once its loop has ended.
         source: the arrays by which a resume knows its data again; by default the data itself.
+        weights: the paths in the state that `init` takes from another run, such as "params".
+            By default, all but optimizers, random keys, counters and settings.
         scope: what the loop must run within, such as `jax.enable_x64`.
     """
 
@@ -26,4 +29,5 @@ class Task:
     finish: Callable[[Recorder], object]
     _: KW_ONLY
     source: Any = None
+    weights: Declared = None
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext

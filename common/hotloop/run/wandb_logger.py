@@ -5,6 +5,7 @@ import html
 import json
 import logging
 import os
+import re
 import secrets
 import shlex
 import threading
@@ -21,6 +22,7 @@ from hotloop.loop import Timing
 from hotloop.run.folder import flattened
 from hotloop.run.loggers import Console, RunInfo
 from hotloop.run.metrics import Row
+from hotloop.run.signature import is_signed, signature_of
 
 START_WAIT_S = 5  # a start that ran beside the first chunks would slow them
 LONGEST_GROUP = 100
@@ -206,12 +208,26 @@ def _identity(info: RunInfo, wishes: Mapping[str, str | None]) -> dict[str, Any]
     }
     identity["id"] = identity["id"] or secrets.token_hex(4)
     if info.resumed:
-        with suppress(OSError, ValueError, TypeError):
-            identity |= json.loads(path.read_bytes())
+        identity |= _stored_identity(path)
     identity |= {key: wish for key, wish in wishes.items() if wish}
     path.parent.mkdir(exist_ok=True)
-    save_json(identity, path)
+    save_json(identity | {"signature": signature_of(identity)}, path)
     return identity
+
+
+def _stored_identity(path: Path) -> dict[str, Any]:
+    """Someone else's may name the run, but not the account or the project that gets it."""
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+    signature = stored.pop("signature", None)
+    if is_signed(stored, signature):
+        return stored
+    names = {
+        key: stored[key] for key in ("id", "name", "group") if isinstance(stored.get(key), str)
+    }
+    return names if re.fullmatch(r"[\w-]+", names.get("id", "")) else {}
 
 
 def _config(info: RunInfo, choices: Mapping[str, Any]) -> dict[str, Any]:

@@ -16,9 +16,10 @@ from tabulate import tabulate
 from hotloop.files import expanded, require_absent, save_csv, save_figure
 from hotloop.inputs import InputError
 from hotloop.run.changes import is_among
-from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened, read_config
+from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened
 from hotloop.run.objective import as_shown, metric_of, with_direction
 from hotloop.run.results import Result, read_result
+from hotloop.run.stored import open_run
 from hotloop.sweep.ranking_plot import plot_ranking
 
 MAX_RUNS = 10_000
@@ -122,7 +123,7 @@ def _entries(root: Path) -> list[Entry]:
         if CONFIG_FILE in files and {METRICS_FILE, RESULT_FILE} & set(files):
             folder, folders[:] = Path(place), []
             try:
-                config = _settings(read_config(folder))
+                config = _settings(open_run(folder).config)
                 result = read_result(folder) if RESULT_FILE in files else None
                 entries.append(Entry(str(folder.relative_to(root)), config, result))
             except InputError as error:

@@ -135,7 +135,7 @@ class _Team:
                     yield from _hand_out(members[index], chunk, bad_step)
                 overview = _overview(first.objective, [members[index] for index in chunks])
                 console.log(chunk.step, overview, chunk.timing)
-                first.save_if_due()  # for all of them
+                first.watch.saver.save_if_due()  # for all of them
         if until is None:
             self._stack = None  # the next team may need the room
 

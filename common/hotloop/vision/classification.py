@@ -1,6 +1,6 @@
 """What an image classifier needs around its step: batches, validation, and its results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,8 @@ import jax
 from jax.sharding import Mesh
 
 from hotloop.run import Recorder
-from hotloop.vision import models, saved
+from hotloop.run.warm_start import Donor, Match
+from hotloop.vision import models, saved, transfer
 from hotloop.vision.data import Data, Dataset, Examples, sample_batch
 from hotloop.vision.network import Network, Trained
 from hotloop.vision.results import scores_and_drawing
@@ -28,9 +29,9 @@ class Source(Dataset):
 
     model: Network
 
-    @property
-    def class_axes(self) -> dict[str, int]:
-        return {".".join(path[1:]): axis for path, axis in self.model.head.items()}
+    def match(self, weights: Mapping[str, Any], donor: Donor) -> dict[str, Match]:
+        class_axes = {".".join(path[1:]): axis for path, axis in self.model.head.items()}
+        return transfer.matches(weights, donor, class_axes, self.classes)
 
 
 class Classification:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from hotloop.inputs import InputError
-from hotloop.run.weights import latest_about
+from hotloop.run.checkpoints import Checkpoints
 from hotloop.vision.data import Dataset, folder
 from hotloop.vision.data.census import WORDS
 from hotloop.vision.data.decode import Pixels, pixels_as
@@ -108,7 +108,7 @@ def trained_on(cases: list[Case], run: Path) -> int | None:
 
     A checkpoint has the hashes of 1,000 training images, so beyond that this is an estimate.
     """
-    about = latest_about(run)
+    about = Checkpoints(run).latest_about()
     if not about or not about.trained:
         return None
     keys: NDArray[np.uint64] = np.array([case.key for case in cases], np.uint64)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -12,11 +11,11 @@ import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from hotloop.files import expanded
-from hotloop.inputs import InputError, first_line
+from hotloop.inputs import InputError
 from hotloop.vision import timm_config
 from hotloop.vision.classification import network_for
 from hotloop.vision.data import Dataset
+from hotloop.vision.hub import locate
 from hotloop.vision.models import require_fit
 from hotloop.vision.network import Network, Trained
 from hotloop.vision.resnet import ResNet
@@ -64,35 +63,6 @@ def _at_random(model: Any, images: Any) -> Callable[[jax.Array], Any]:
     # This runs once, and optimizing it would take as long as compiling the training loop.
     init = jax.jit(model.init, compiler_options={"xla_backend_optimization_level": 0})
     return lambda key: init(key, images)
-
-
-def locate(source: str) -> Path:
-    """A file, a folder with a model.safetensors, or else a Hugging Face repository, downloaded."""
-    path = expanded(source)
-    if path.is_dir():
-        path /= "model.safetensors"
-    if path.is_file():
-        return path
-    # A mistyped path must not become a request to the Hub.
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and not path.parent.exists()
-    if not is_name or path.suffix in (".safetensors", ".pt", ".pth", ".bin", ".ckpt"):
-        raise InputError(
-            f"pretrained={source} is neither a file nor a name like timm/resnet18.a1_in1k"
-        )
-
-    import huggingface_hub  # slow to load
-
-    try:
-        path = Path(huggingface_hub.hf_hub_download(source, "model.safetensors"))
-        with suppress(huggingface_hub.errors.EntryNotFoundError):  # nor in the cache, if offline
-            huggingface_hub.hf_hub_download(source, timm_config.FILE_NAME)
-        return path
-    except Exception as error:  # its own errors, or those of whichever HTTP client it uses
-        reason = first_line(error)
-        raise InputError(
-            f"cannot get model.safetensors of {source} from Hugging Face: {reason}\n"
-            "Without a network, pass a folder with copies of that file and of config.json."
-        ) from error
 
 
 def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) -> Any:

@@ -22,7 +22,8 @@ from pydantic import BaseModel, Field
 from hotloop.files import atomic_write, expanded
 from hotloop.inputs import InputError
 from hotloop.reading import parse_description
-from hotloop.run.weights import MODEL_FILE
+from hotloop.run import model_file
+from hotloop.run.probe import Probe, fixed_bytes
 from hotloop.vision.data import Dataset
 from hotloop.vision.data.decode import Fit, Side
 from hotloop.vision.data.depth import FULL, Levels
@@ -33,8 +34,8 @@ from hotloop.vision.resnet import ResNet
 if TYPE_CHECKING:
     from hotloop.vision.timm_config import Preprocessing
 
-FORMAT = 3
-FILE_NAME = MODEL_FILE
+FORMAT = 4
+FILE_NAME = model_file.FILE
 _OURS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "resnet": ResNet}
 
 log = logging.getLogger(__name__)
@@ -47,8 +48,9 @@ class Description(BaseModel):
     classes: list[str]
     image_shape: tuple[Side, Side, Annotated[int, Field(ge=1, le=4096)]]
     levels: dict[str, tuple[float, float]] = dict(FULL)  # only of the kinds that it was trained on
-    pixels: Pixels | None = None  # of a `Network`, in format 3; else it is a Linen module
+    pixels: Pixels | None = None  # of a `Network`; else it is a Linen module
     lists: list[str] = []  # the arguments that are lists, where the others were tuples
+    probe: Probe | None = None  # its logits for an image of noise, from format 4
 
 
 class _Parts(NamedTuple):
@@ -72,12 +74,15 @@ class Classifier(_Parts):
 def save(model: nn.Module | Network, variables: Any, dataset: Dataset, folder: Path) -> None:
     if isinstance(model, Network) and type(model.module) in _OURS.values():
         model = cast(nn.Module, model.module)
+    variables = jax.device_get(variables)
+    probe = Probe.of(model.apply, variables, fixed_bytes(1, *dataset.train.images.shape[1:]))
     description: dict[str, Any] = {
-        "format": 1 if dataset.levels.items() <= FULL.items() else 2,  # which needs `levels`
+        "format": FORMAT,
         **(_of_network(model) if isinstance(model, Network) else _of_module(model)),
         "classes": dataset.classes,
         "image_shape": dataset.train.images.shape[1:],
         "levels": dict(dataset.levels),
+        "probe": probe and probe.model_dump(),
     }
     if not _is_json(description["arguments"]):
         log.warning("The model's arguments are not plain values, so predict cannot rebuild it.")
@@ -105,7 +110,12 @@ def load(path: str | os.PathLike[str], trusted: str | None = None) -> Classifier
         outputs = jax.eval_shape(model.apply, expected, image).size
         if shapes != {k: x.shape for k, x in arrays.items()} or outputs != len(about.classes):
             raise InputError("its arrays do not fit the model that it describes")
-    variables = unflatten_dict(arrays, sep="/")
+    variables, noise = unflatten_dict(arrays, sep="/"), fixed_bytes(1, *about.image_shape)
+    if about.probe and not about.probe.is_met_by(model.apply, variables, noise):
+        raise InputError(
+            f"{path} was trained in a model that gives other outputs than this {target_of(about)}. "
+            "Use the code that trained it, as it was then."
+        )
     classifier = Classifier(model, variables, about.classes, about.image_shape)
     classifier.levels = about.levels
     return classifier
@@ -115,6 +125,12 @@ def load_model(path: str | os.PathLike[str], trust: str | None = None) -> Any:
     """A Linen module and its variables, an NNX model, or an Equinox one (and its state, if any)."""
     model, variables, _, _ = load(path, trust)
     return model.restored(variables) if isinstance(model, Network) else (model, variables)
+
+
+def target_of(about: Description) -> str:
+    """The import path of its class."""
+    kind = _OURS.get(about.model)
+    return f"{kind.__module__}.{kind.__name__}" if kind else about.model
 
 
 def is_ours(path: Path) -> bool:
@@ -151,7 +167,7 @@ def _of_network(model: Network) -> dict[str, Any]:
     arguments = {k: x for k, x in model.arguments.items() if k not in own or x is not own[k]}
     lists = [name for name, value in arguments.items() if isinstance(value, list)]
     described = {"model": model.name, "arguments": arguments, "lists": lists}
-    return {"format": 3, **described, "pixels": model.pixels}
+    return {**described, "pixels": model.pixels}
 
 
 def _of_module(model: nn.Module) -> dict[str, Any]:

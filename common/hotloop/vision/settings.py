@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from hotloop.files import expanded
 from hotloop.inputs import InputError
-from hotloop.run.folder import CONFIG_FILE, read_config
-from hotloop.run.weights import run_folder_of
-from hotloop.vision import saved
+from hotloop.run.folder import CONFIG_FILE
+from hotloop.run.stored import open_run, run_folder_of
+from hotloop.vision import hub, saved
 
 _SCALING = "rgb", "mean", "std"  # of a ResNet
 
@@ -21,6 +21,25 @@ class ImageSettings:
     stopping_rules: ClassVar[tuple[str, ...]] = ("target_accuracy",)
     data_keys: ClassVar[tuple[str, ...]] = ("data.path",)
     may_change: ClassVar[tuple[str, ...]] = "data.stream", "data.download"
+    model_keys: ClassVar[tuple[str, ...] | None] = ("model",)
+    tunable_keys: ClassVar[tuple[str, ...]] = "model.dropout", "model.precision"
+    size_keys: ClassVar[tuple[str, ...]] = (
+        *("data.size", "model.width", "model.widths", "model.channels", "model.depth"),
+    )
+
+    @staticmethod
+    def offline(key: str, value: Any) -> Any:
+        if key == "pretrained" and value and not hub.at_hand(str(value)):
+            raise InputError(f"the stored run would download {value}: repeat its pretrained=")
+        return False if key == "data.download" else value
+
+    @staticmethod
+    def config_of_saved(path: Path) -> dict[str, Any] | None:
+        if not (file := path if path.is_file() else path / saved.FILE_NAME).is_file():
+            return None
+        about = saved.description_of(file)
+        arguments = {key: x for key, x in about.arguments.items() if key != "classes"}
+        return {"model": {"_target_": saved.target_of(about), **arguments}}
 
     @staticmethod
     def inherited(config: dict[str, Any]) -> dict[str, Any]:
@@ -41,16 +60,23 @@ def _from_saved(config: dict[str, Any], about: saved.Description) -> dict[str, A
         log.info("data.size=%d, as in the run that this one starts from", data["size"])
     if "range" in data and data["range"] is None and len(set(about.levels.values())) == 1:
         data = data | {"range": list(*set(about.levels.values()))}
-    # The run's weights take the place of those that an experiment names.
-    unused = {"pretrained": None} if "pretrained" in config else {}
-    return config | {"model": model, "data": data} | unused
+    return _without_pretrained(config | {"model": model, "data": data})
+
+
+def _without_pretrained(config: dict[str, Any]) -> dict[str, Any]:
+    """The run's weights take the place of those that an experiment names."""
+    return config | {"pretrained": None} if "pretrained" in config else config
 
 
 def _from_unfinished(config: dict[str, Any], folder: Path) -> dict[str, Any]:
     """A run that was killed has checkpoints, but no description of its model."""
     if not (folder / CONFIG_FILE).is_file():
         return config  # restoring will say that it is no run
-    stored = read_config(folder)
+    stored = open_run(folder).config
+    if stored.get("init") and isinstance(stored.get("data"), dict):  # its config has it all
+        taken = {key: stored["data"].get(key) for key in ("size", "range")}
+        silent = {key: x for key, x in taken.items() if config["data"].get(key, "") is None}
+        config = _without_pretrained(config | {"data": config["data"] | silent})
     if stored.get("pretrained") != config.get("pretrained"):
         raise InputError(
             f"init={folder} has no {saved.FILE_NAME} to say how it scaled its pixels: resume it "

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from hotloop.inputs import InputError
-from hotloop.vision import pretrained, timm_config
+from hotloop.vision import hub, pretrained, timm_config
 from hotloop.vision.resnet import ResNet
 from hotloop.vision.saved import Classifier
 
@@ -18,7 +18,7 @@ IMAGENET_CLASSES = 1000
 
 def load(source: str) -> Classifier:
     """From a name on Hugging Face, or a local copy of its files."""
-    path = pretrained.locate(source)
+    path = hub.locate(source)
     tensors = pretrained.read_tensors(path)
     if [np.ndim(tensors.get(name, 0)) for name in ("conv1.weight", "fc.weight")] != [4, 2]:
         raise InputError(f"{path} is neither a run's model, nor a ResNet under timm's names")

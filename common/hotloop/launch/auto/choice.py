@@ -19,7 +19,7 @@ from hotloop.launch.auto.race import Outcome, Race
 from hotloop.launch.config import RunConfig, Section, parse_config
 from hotloop.launch.resumable import ResumableConfig, is_sweep
 from hotloop.launch.worker import Loader, Worker
-from hotloop.run.folder import read_config
+from hotloop.run.stored import open_run
 
 Values = dict[str, Any]
 LoaderFor = Callable[[Values], Loader]
@@ -59,7 +59,7 @@ def without_auto(values: Values, stored: Path | None) -> tuple[Values, float | N
     auto = parse_config(_Config, {"loop": loop}).loop
     if stored:
         log.info("A resumed run keeps its loop. To change it, name another.")
-        return values | {"loop": read_config(stored)["loop"]}, None
+        return values | {"loop": open_run(stored).config["loop"]}, None
     plain = {"whole": auto.whole, "donate": auto.donate}
     return _running_as(Candidate(), values | {"loop": plain}), auto.budget
 

@@ -14,7 +14,7 @@ import jax
 import jaxlib.version
 from pydantic import BaseModel
 
-from hotloop.files import cache_dir, expanded, save_json
+from hotloop.files import expanded, private_cache, save_json
 from hotloop.launch.auto.candidates import Candidate
 from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened
@@ -46,7 +46,11 @@ class Memory:
             [str(recipe), settings, inputs, _machine()], sort_keys=True, default=str
         )
         self._recipe = recipe
-        self._path = cache_dir() / "auto" / f"{hashlib.sha256(identity.encode()).hexdigest()}.json"
+        self._name = f"{hashlib.sha256(identity.encode()).hexdigest()}.json"
+
+    @property
+    def _path(self) -> Path:
+        return private_cache("auto") / self._name
 
     def recall(self, budget_s: float) -> Candidate | None:
         try:
@@ -60,7 +64,6 @@ class Memory:
     def remember(self, winner: Candidate, sources: list[str], cut_at_s: float | None) -> None:
         try:
             digests = _digests(filter(os.path.isfile, [str(self._recipe), *sources]))
-            self._path.parent.mkdir(parents=True, exist_ok=True)
             save_json(
                 _Entry(winner=winner, sources=digests, cut_at_s=cut_at_s).model_dump(), self._path
             )

@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 import jaxlib.version
 
-from hotloop.files import atomic_write, cache_dir
+from hotloop.files import atomic_write, is_mine, private_cache
 
 HERE = Path(__file__).parent
 HANDLERS = (
@@ -57,18 +57,25 @@ def instructions() -> str | None:
 def _loaded() -> ctypes.CDLL:
     """Two runs may both build it. Each stores a whole file, so neither loads half of one."""
     flags = [*_OPTIONS, *shlex.split(os.environ.get("HOTLOOP_CXXFLAGS", ""))]
-    home = cache_dir() / "kernel" / _key(flags)
-    for stored in home.glob("*.so"):
-        if stored.stem == _digest(stored.read_bytes()):  # a damaged one would crash the loader
-            return ctypes.CDLL(str(stored))
+    with suppress(OSError):
+        for stored in (private_cache("kernel") / _key(flags)).glob("*.so"):
+            if _is_sound(stored):
+                return ctypes.CDLL(str(stored))
     with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
         _compile(flags, built := Path(folder, "kernel.so"))
         with suppress(OSError):  # a full cache only means building it again next time
-            home.mkdir(parents=True, exist_ok=True)
-            with atomic_write(stored := home / f"{_digest(built.read_bytes())}.so") as file:
+            (home := private_cache("kernel") / _key(flags)).mkdir(mode=0o700, exist_ok=True)
+            with atomic_write(stored := home / f"{_digest(built.read_bytes())}.so", 0o600) as file:
                 file.write(built.read_bytes())
-            return ctypes.CDLL(str(stored))
+            if _is_sound(stored):
+                return ctypes.CDLL(str(stored))
         return ctypes.CDLL(str(built))
+
+
+def _is_sound(stored: Path) -> bool:
+    """Another user's would run as this one, and a damaged one would crash the loader."""
+    is_ours = is_mine(stored.parent) and is_mine(stored)
+    return is_ours and stored.stem == _digest(stored.read_bytes())
 
 
 def _compile(flags: list[str], target: Path) -> None:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import logging
-import os
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.files import atomic_write, cache_dir
+from hotloop.files import atomic_write, is_mine, private_cache
 from hotloop.loop.memory import require_memory
 
 # Part of every key. Raise it when the file's layout or the decoding of any image changes.
@@ -28,26 +27,29 @@ def cached(
     settings: Any, sources: Callable[[], Iterable[Path]], compute: Callable[[], Arrays]
 ) -> Arrays:
     """What `compute` returns. It runs only for new settings, or if a source file has changed."""
-    if os.path.isfile(path := _path(settings, sources())):  # noqa: PTH113
-        require_memory(2 * path.stat().st_size, "loading the decoded images", on_host=True)
-        with suppress(OSError, EOFError, ValueError, zipfile.BadZipFile):  # damaged: made anew
-            return _load(path)
+    name = _name(settings, sources())
+    with suppress(OSError, EOFError, zipfile.BadZipFile):  # absent or damaged: made anew
+        if is_mine(path := private_cache("data") / name):
+            require_memory(2 * path.stat().st_size, "loading the decoded images", on_host=True)
+            with suppress(ValueError):
+                return _load(path)
     arrays = compute()
     try:
-        _save(_path(settings, sources()), arrays)  # computing may have downloaded them
+        name = _name(settings, sources())  # computing may have downloaded them
+        _save(private_cache("data") / name, arrays)
     except OSError as error:
         log.warning("The decoded images could not be cached: %s", error)
     return arrays
 
 
-def _path(settings: Any, sources: Iterable[Path]) -> Path:
+def _name(settings: Any, sources: Iterable[Path]) -> str:
     key = hashlib.sha256(json.dumps([FORMAT, settings]).encode())
     for file in sources:
         # A rename keeps size and mtime, so two files that swap names differ only in the others.
         stat = file.stat()
         stamp = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
         key.update(ascii((str(file.absolute()), stamp)).encode())
-    return cache_dir() / "data" / f"{key.hexdigest()[:32]}.npz"
+    return f"{key.hexdigest()[:32]}.npz"
 
 
 def _load(path: Path) -> Arrays:
@@ -56,6 +58,5 @@ def _load(path: Path) -> Arrays:
 
 
 def _save(path: Path, arrays: Any) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
+    with atomic_write(path, 0o600) as file:
         np.savez(file, **arrays)

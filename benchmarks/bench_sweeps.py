@@ -11,12 +11,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from pathlib import Path
 
+import jax
+import psutil
 import yaml
 
-from harness import ROOT, against, run_parts, run_recipe, show
+from harness import ROOT, against, in_new_process, run_parts, run_recipe, show
+from hotloop.loop import Loop
+from hotloop.run import Recorder
+from hotloop.run.array_store import memory_to_save
+from hotloop.run.loggers import Logger
 
 RATES = [0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05]
 SEEDS = [0, 1, 2, 3]
@@ -58,6 +65,37 @@ def checkpoints(args: argparse.Namespace) -> None:
     show("Time with checkpoints, against none", rows, ["model", "median", "quartiles"])
 
 
+def saving(args: argparse.Namespace) -> None:
+    """The memory that one save takes beyond the state, each in a new process."""
+    cases = {"3 arrays": (3, 25_000_000), "1 array": (1, 250_000_000), "300 arrays": (300, 250_000)}
+    rows = []
+    for name, (count, length) in cases.items():
+        size = 4 * count * length
+        further, seconds = in_new_process(_one_save, count, length)
+        rows.append([name, size / 2**20, further / 2**20, further / size, seconds])
+    show("One save", rows, ["state", "MiB", "further MiB", "of the state", "s"])
+
+
+def _one_save(count: int, length: int) -> tuple[int, float]:
+    state = [jax.random.bits(jax.random.key(seed), [length]) for seed in range(count)]
+    loop, process = Loop(lambda state, data, key: (state, {}), donate=True), psutil.Process()
+    with tempfile.TemporaryDirectory() as folder:
+        run = Recorder(folder, 1, logger=Logger(), save_seconds=0)
+        with run, run.watching(loop):
+            for chunk in loop.run(state, None, jax.random.key(0), steps=1, every=1):
+                run.log(chunk)
+                with ThreadPoolExecutor(1) as thread:
+                    # What the run has set aside for its first save counts as further memory.
+                    before = process.memory_info().rss - memory_to_save(4 * count * length)
+                    peak, began = before, time.perf_counter()
+                    save = thread.submit(run.save_if_due)  # which waits, as the state is donated
+                    time.sleep(0.01)
+                    while not wait([save], 0.001).done:
+                        peak = max(peak, process.memory_info().rss)
+                    seconds = time.perf_counter() - began
+    return peak - before, seconds
+
+
 def _agent_s(environment: dict[str, str]) -> float:
     sweep = yaml.safe_load((ROOT / "sweeps/image_classif.yaml").read_text())
     sweep |= {"method": "grid", "parameters": {"lr": {"values": RATES}, "seed": {"values": SEEDS}}}
@@ -77,4 +115,4 @@ def _show_against_first(title: str, times: dict[str, float]) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"sweeps": sweeps, "checkpoints": checkpoints}, 5)
+    run_parts(__doc__, {"sweeps": sweeps, "checkpoints": checkpoints, "saving": saving}, 5)

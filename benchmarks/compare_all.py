@@ -69,7 +69,7 @@ def run(command: list[str], table: Path, seconds: float) -> str | None:
     except subprocess.TimeoutExpired:
         return f"was stopped after {seconds:.0f} s"
     finally:
-        with suppress(ProcessLookupError):
+        with suppress(ProcessLookupError, PermissionError):  # the latter on macOS, if dead
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 

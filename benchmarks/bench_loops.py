@@ -16,11 +16,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness import in_new_process, run_parts, show, write_noise
-from hotloop.compare.contestant import Contestant, peak_bytes
 from hotloop.files import shipped_recipes
 from hotloop.launch.worker import Worker
 from hotloop.loop import Loop
-from hotloop.tools import loader
+from hotloop.tools.compare.contestant import Contestant, peak_bytes
+from hotloop.tools.recipe_options import loader
 
 # Overrides, and the steps of a timed run: whole chunks of the recipe's own, for about a second.
 CASES = {

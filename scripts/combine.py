@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.flows.command import main
+from hotloop.tools.combine import main
 
 if __name__ == "__main__":
     main()

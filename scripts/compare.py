@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.compare.command import main
+from hotloop.tools.compare.command import main
 
 if __name__ == "__main__":
     main()

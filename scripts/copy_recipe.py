@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.copying.command import main
+from hotloop.tools.copying.command import main
 
 if __name__ == "__main__":
     main()

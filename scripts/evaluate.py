@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.evaluate import main
+from hotloop.tools.images.evaluate import main
 
 if __name__ == "__main__":
     main()

@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.plan.command import main
+from hotloop.tools.plan.command import main
 
 if __name__ == "__main__":
     main()

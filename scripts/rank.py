@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.sweep.ranking import main
+from hotloop.tools.rank import main
 
 if __name__ == "__main__":
     main()

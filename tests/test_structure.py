@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from hotloop.copying.modules import PACKAGE, closure, file_of, home_of, imported_by
+from hotloop.tools.copying.modules import PACKAGE, closure, file_of, home_of, imported_by
 from support import ROOT
 
 SHARED = {"loop", "files", "inputs", "reading", "sharding", "compilation", "startup", "terminal"}

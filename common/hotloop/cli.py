@@ -9,15 +9,15 @@ from hotloop.files import shipped, shipped_recipes
 
 # Imported only when called, as each takes seconds, which --help should not.
 _TOOLS = {
-    "combine": ("hotloop.flows.command", "FLOW FLOW [--out DIR]"),
-    "compare": ("hotloop.compare.command", "RECIPE [key=value ...] [--out DIR]"),
-    "copy": ("hotloop.copying.command", "RECIPE DEST [--thin]"),
-    "evaluate": ("hotloop.evaluate", "RUN_FOLDER DATA [--split test] [--out DIR]"),
-    "export": ("hotloop.vision.export", "RUN_FOLDER [--format stablehlo|timm] [--out DIR]"),
-    "plan": ("hotloop.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
-    "predict": ("hotloop.vision.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
-    "rank": ("hotloop.sweep.ranking", "SWEEP_FOLDER"),
-    "sample": ("hotloop.sampling", "RUN_FOLDER [--prompt TEXT] [--length BYTES]"),
+    "combine": ("hotloop.tools.combine", "FLOW FLOW [--out DIR]"),
+    "compare": ("hotloop.tools.compare.command", "RECIPE [key=value ...] [--out DIR]"),
+    "copy": ("hotloop.tools.copying.command", "RECIPE DEST [--thin]"),
+    "evaluate": ("hotloop.tools.images.evaluate", "RUN_FOLDER DATA [--split test] [--out DIR]"),
+    "export": ("hotloop.tools.images.export", "RUN_FOLDER [--format stablehlo|timm] [--out DIR]"),
+    "plan": ("hotloop.tools.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
+    "predict": ("hotloop.tools.images.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
+    "rank": ("hotloop.tools.rank", "SWEEP_FOLDER"),
+    "sample": ("hotloop.tools.sample", "RUN_FOLDER [--prompt TEXT] [--length BYTES]"),
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from hotloop.compare.command import main, sweep_values
+from hotloop.tools.compare.command import main, sweep_values
 from processes import living_workers
 from support import ROOT
 

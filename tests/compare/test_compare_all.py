@@ -5,9 +5,9 @@ import sys
 import pytest
 
 import compare_all
-from hotloop.compare.command import _parser
-from hotloop.compare.contestant import MODES
 from hotloop.files import shipped_recipes
+from hotloop.tools.compare.command import _parser
+from hotloop.tools.compare.contestant import MODES
 from processes import has_ended
 from support import ROOT
 

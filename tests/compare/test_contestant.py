@@ -4,11 +4,11 @@ import jax
 import numpy as np
 import pytest
 
-from hotloop.compare.comparison import difference
-from hotloop.compare.contestant import MODES, Contestant
-from hotloop.compare.host_fed import HostFedLoop
 from hotloop.measure import nvml
 from hotloop.measure.workload import Workload
+from hotloop.tools.compare.comparison import difference
+from hotloop.tools.compare.contestant import MODES, Contestant
+from hotloop.tools.compare.host_fed import HostFedLoop
 from support import KEY, POINTS, four_points, noisy_descent
 
 WORK = Workload(noisy_descent, four_points, None, None, None, np.zeros(2), POINTS, KEY, 100, 20)

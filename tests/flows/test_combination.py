@@ -9,7 +9,7 @@ from scipy import stats
 
 from chains import REAL, fits, needs_real_chains, random_flow, read, write_nested
 from hotloop.flows import FitWarning, combine, fit, load, save
-from hotloop.flows.command import main
+from hotloop.tools.combine import main
 
 BOX = [[-1, 1]] * 2
 

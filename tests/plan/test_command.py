@@ -6,7 +6,7 @@ from hotloop.inputs import InputError
 from hotloop.measure import diagnose
 from hotloop.measure.gpu.counts import Counts, count
 from hotloop.measure.gpu.thunks import Thunk
-from hotloop.plan.command import main
+from hotloop.tools.plan.command import main
 
 
 @pytest.mark.parametrize(

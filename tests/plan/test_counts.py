@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 from hotloop.measure import diagnose
-from hotloop.plan.command import main
+from hotloop.tools.plan.command import main
 from processes import living_workers
 from support import ROOT, write_idx
 

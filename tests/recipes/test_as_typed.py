@@ -17,7 +17,7 @@ from hotloop.launch.factories import Bound
 from hotloop.mbar.report import write_csv
 from hotloop.run.metrics import MetricsFile
 from hotloop.sweep.ranking import rank
-from hotloop.vision import predict
+from hotloop.tools.images import predict
 from pictures import fill
 from support import RECIPE, assert_same_run, read_result, recipe_file
 

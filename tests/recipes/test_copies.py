@@ -11,8 +11,8 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hotloop.copying.command import main as copy
-from hotloop.copying.project import QUICK_RUN, project_files
+from hotloop.tools.copying.command import main as copy
+from hotloop.tools.copying.project import QUICK_RUN, project_files
 from support import ROOT, files_in, read_metrics, read_result, recipe_file
 
 

@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save_file
 
 import torch_resnet
 from hotloop.inputs import InputError
+from hotloop.tools.images.inference import classifier_for, reader
 from hotloop.vision import pretrained, saved
-from hotloop.vision.inference import classifier_for, reader
 from support import ROOT, assert_close, recipe_file, slow, write_photos
 
 FIXTURES = ROOT / "tests/fixtures"

@@ -9,10 +9,11 @@ from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hotloop import reading, sampling
+from hotloop import reading
 from hotloop.inputs import InputError
 from hotloop.launch.recipes import names_in
 from hotloop.run.model_file import load_model
+from hotloop.tools import sample as sampling
 from processes import completed
 from support import (
     ROOT,

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hotloop.compare.command import main as compare
+from hotloop.tools.compare.command import main as compare
 from support import ROOT, assert_same_run, code_blocks, read_result
 
 

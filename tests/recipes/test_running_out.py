@@ -9,7 +9,7 @@ import pytest
 
 from hotloop.loop import memory
 from hotloop.run.checkpoints import Checkpoints
-from hotloop.vision import predict
+from hotloop.tools.images import predict
 from pictures import fill
 from processes import PIPES, completed, started
 from support import RECIPE, read_metrics, read_result, recipe_file

@@ -2,10 +2,10 @@
 
 import pytest
 
-from hotloop.compare.command import main as compare
 from hotloop.inputs import InputError
 from hotloop.run.folder import OUTPUTS, require_unused
 from hotloop.sweep.ranking import rank
+from hotloop.tools.compare.command import main as compare
 from support import files_in, read_result, recipe_file, slow
 
 OWN = b"mine\n"

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from hotloop.compare.command import main as compare
-from hotloop.compare.table import loader_verdict
 from hotloop.inputs import InputError
 from hotloop.run import Recorder
+from hotloop.tools.compare.command import main as compare
+from hotloop.tools.compare.table import loader_verdict
 from hotloop.vision.data import dataset, load_folder, load_idx
 from support import assert_same_run, slow, write_idx, write_photos
 

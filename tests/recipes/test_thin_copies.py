@@ -8,9 +8,9 @@ import pytest
 import yaml
 
 from hotloop import cli, flows
-from hotloop.copying.command import main as copy
 from hotloop.launch import load_recipe
 from hotloop.run.loggers import printable
+from hotloop.tools.copying.command import main as copy
 from support import files_in, read_metrics, read_result, recipe_file, slow, write_photos
 
 QUICK = {

@@ -18,9 +18,9 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.image_classification import cifar, mnist
 
-from hotloop import evaluate
 from hotloop.compilation import set_compilation_cache
 from hotloop.inputs import InputError
+from hotloop.tools.images import evaluate
 from hotloop.vision import saved
 from hotloop.vision.data import load_tfds, tfds_patches
 from hotloop.vision.data import tfds as reader

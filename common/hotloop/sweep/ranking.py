@@ -1,11 +1,9 @@
 """Rank the runs in a sweep's folder by their objective, as a table and a plot."""
 
-import argparse
 import logging
 import math
 import os
 import statistics
-import sys
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tabulate import tabulate
 
-from hotloop.files import expanded, require_absent, save_csv, save_figure
+from hotloop.files import require_absent, save_csv, save_figure
 from hotloop.inputs import InputError
 from hotloop.run.changes import is_among
 from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened
@@ -47,15 +45,6 @@ class Entry(NamedTuple):
     def dropped_at(self) -> float:
         """The step at which successive halving dropped it, or infinity."""
         return self.result.steps if self.result and self.stopped == "dropped" else math.inf
-
-
-def main(argv: list[str] | None = None, prog: str | None = None) -> None:
-    parser = argparse.ArgumentParser(prog=prog, description=__doc__)
-    parser.add_argument("folder", type=expanded, help="it gets ranking.csv and ranking.png")
-    try:
-        print(rank(parser.parse_args(argv).folder))
-    except (InputError, OSError) as error:
-        sys.exit(f"error: {error}")
 
 
 def rank(folder: Path) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 
 from tabulate import tabulate
 
-from hotloop.compare.comparison import Record
 from hotloop.run.recorder import LOADER_MATTERS_FROM
+from hotloop.tools.compare.comparison import Record
 
 SCAN_MATTERS_FROM = 1.1  # times the speed of jit
 TRACE_DOUBTED_FROM = 0.15  # below NVML's utilization

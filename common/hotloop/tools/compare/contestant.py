@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 from numpy.typing import NDArray
 
-from hotloop.compare.host_fed import HostFedLoop
 from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
 from hotloop.loop.checks import step_jaxpr
@@ -26,6 +25,7 @@ from hotloop.measure.flops import matmul_rate, matrix_flops
 from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
 from hotloop.measure.workload import Workload
+from hotloop.tools.compare.host_fed import HostFedLoop
 
 MODES = ("manual", "jit_host", "jit", "scan", "graph", "whole")
 

@@ -11,8 +11,8 @@ import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from hotloop.copying.modules import closure, home_of, imported_by, sources
 from hotloop.files import shipped
+from hotloop.tools.copying.modules import closure, home_of, imported_by, sources
 
 TEMPLATES = Path(__file__).parent / "templates"
 
@@ -45,11 +45,11 @@ def project_files(name: str) -> dict[Path, str]:
     summary, _, examples = (ast.get_docstring(ast.parse(text)) or "").partition("\n\n")
     files = {Path(recipe.name): text}
     trains = shipped("conf") / "training.yaml" in configs
-    tools = {"rank.py": "hotloop.sweep.ranking"} if trains else {}
+    tools = {"rank.py": "hotloop.tools.rank"} if trains else {}
     if "hotloop.vision.saved" in modules:
-        tools |= {f"{tool}.py": f"hotloop.vision.{tool}" for tool in ("predict", "export")}
+        tools |= {f"{tool}.py": f"hotloop.tools.images.{tool}" for tool in ("predict", "export")}
     if name == "language_model":
-        tools["sample.py"] = "hotloop.sampling"
+        tools["sample.py"] = "hotloop.tools.sample"
     for script, module in tools.items():
         files[Path(script)] = filled("tool.py", module=module)
         examples += f"\npython {script} --help"

@@ -12,9 +12,9 @@ from jax import export
 from hotloop.files import atomic_write, expanded, json_bytes, require_absent
 from hotloop.inputs import InputError, first_line
 from hotloop.terminal import one_message
+from hotloop.tools.images.inference import classifier_for, parser_for
 from hotloop.vision import pretrained, timm_config
 from hotloop.vision.cpu_kernel.library import native_only
-from hotloop.vision.inference import classifier_for, parser_for
 from hotloop.vision.resnet import ResNet
 from hotloop.vision.saved import Classifier
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import jax
 
-from hotloop import tools
 from hotloop.files import save_json
 from hotloop.inputs import InputError
 from hotloop.launch.worker import Worker
 from hotloop.measure.gpu.cards import CARDS, card_named
 from hotloop.measure.gpu.compiler import gpu_branches, require_plugin
 from hotloop.measure.gpu.plan import MODES, Plan
-from hotloop.plan.planner import Planner
+from hotloop.tools import recipe_options as tools
+from hotloop.tools.plan.planner import Planner
 
 FORMAT = 1
 ONE_CPU = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}

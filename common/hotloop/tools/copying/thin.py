@@ -11,13 +11,13 @@ from typing import Any
 import yaml
 from omegaconf import OmegaConf
 
-from hotloop.copying.modules import file_of
-from hotloop.copying.project import IGNORED, QUICK_RUN, filled
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.launch import Recipe, load_recipe
 from hotloop.launch.arguments import key_of
 from hotloop.launch.help import comments_for
+from hotloop.tools.copying.modules import file_of
+from hotloop.tools.copying.project import IGNORED, QUICK_RUN, filled
 
 _MODELS = {  # of the recipes whose model is not in their own file
     "image_classif": "hotloop.vision.models",

@@ -8,13 +8,13 @@ from itertools import islice
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
-from hotloop import tools
-from hotloop.compare.comparison import FORMAT, Record, compare
-from hotloop.compare.contestant import MODES
-from hotloop.compare.picture import plot_comparison, plot_sweep
-from hotloop.compare.table import comparison_table, sweep_table
 from hotloop.files import save_figure, save_json
 from hotloop.inputs import InputError
+from hotloop.tools import recipe_options as tools
+from hotloop.tools.compare.comparison import FORMAT, Record, compare
+from hotloop.tools.compare.contestant import MODES
+from hotloop.tools.compare.picture import plot_comparison, plot_sweep
+from hotloop.tools.compare.table import comparison_table, sweep_table
 
 SWEEP_MODES = ("jit_host", "jit", "scan")
 MOST_SWEEP_VALUES = 50

@@ -13,11 +13,11 @@ from PIL import Image
 
 from hotloop.inputs import InputError
 from hotloop.run.checkpoints import Checkpoints
+from hotloop.tools.images.inference import log_probabilities, reader
 from hotloop.vision.data import Dataset, folder
 from hotloop.vision.data.census import WORDS
 from hotloop.vision.data.decode import Pixels, pixels_as
 from hotloop.vision.data.splits import key_of, pixel_keys
-from hotloop.vision.inference import log_probabilities, reader
 from hotloop.vision.saved import Classifier
 
 log = logging.getLogger(__name__)

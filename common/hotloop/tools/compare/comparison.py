@@ -13,12 +13,12 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.compare.contestant import Contestant, Survey
-from hotloop.compare.host_fed import LEAST_POOL
 from hotloop.launch.worker import Worker
 from hotloop.loop import Timing
 from hotloop.measure.timeline import Timeline, Unavailable
-from hotloop.tools import loader
+from hotloop.tools.compare.contestant import Contestant, Survey
+from hotloop.tools.compare.host_fed import LEAST_POOL
+from hotloop.tools.recipe_options import loader
 
 FORMAT = 1
 MOST_STEPS = 10_000  # in a lap, whose trace must stay small enough to read

@@ -5,9 +5,9 @@ import shlex
 import sys
 from pathlib import Path
 
-from hotloop.copying.project import project_files
 from hotloop.files import expanded, shipped_recipes
 from hotloop.inputs import InputError
+from hotloop.tools.copying.project import project_files
 
 
 def main(argv: list[str] | None = None, prog: str | None = None) -> None:
@@ -30,7 +30,7 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> None:
         if dest.exists() and any(entry.name != ".git" for entry in dest.iterdir()):
             sys.exit(f"error: {dest} is not empty, and nothing is ever overwritten")
         if args.thin:
-            from hotloop.copying.thin import thin_files  # loads JAX
+            from hotloop.tools.copying.thin import thin_files  # loads JAX
 
             files = thin_files(args.recipe, args.overrides)
         else:

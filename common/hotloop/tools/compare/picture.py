@@ -8,8 +8,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from hotloop.compare.comparison import Record
-from hotloop.compare.table import figure, row_of, sweep_verdict, title
+from hotloop.tools.compare.comparison import Record
+from hotloop.tools.compare.table import figure, row_of, sweep_verdict, title
 
 COLOURS = {
     "manual": "#b2182b",

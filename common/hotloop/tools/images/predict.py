@@ -10,9 +10,9 @@ from hotloop.compilation import set_compilation_cache
 from hotloop.files import csv_bytes, expanded
 from hotloop.inputs import InputError
 from hotloop.terminal import discard_output, one_message
+from hotloop.tools.images.inference import classifier_for, log_probabilities, parser_for, reader
 from hotloop.vision import saved
 from hotloop.vision.data.walk import images_below
-from hotloop.vision.inference import classifier_for, log_probabilities, parser_for, reader
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The commands of `hotloop`. They use the library, and nothing in it uses them."""

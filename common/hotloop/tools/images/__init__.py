@@ -1,0 +1,1 @@
+"""The commands for a saved classifier: `predict`, `evaluate` and `export`."""

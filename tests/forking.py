@@ -16,7 +16,7 @@ _CONTEXT.set_forkserver_preload(
     ["hotloop.launch", "hotloop.vision.classification", "optax", "orbax.checkpoint", "wandb"]
 )
 _DRAWING = (
-    "hotloop.painter.start",
+    "hotloop.plots.painter.start",
     "hotloop.run.plots.Plots.begin",
     "hotloop.sweep.ranking.plot_ranking",
     "hotloop.sweep.ranking.save_figure",

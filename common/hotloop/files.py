@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import platformdirs
 
-from hotloop import painter
 from hotloop.inputs import InputError, first_line
+from hotloop.plots import painter
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,7 +4,7 @@ import numpy as np
 
 from chains import chain_of
 from hotloop.flows import plots
-from hotloop.painter import png_of
+from hotloop.plots.painter import png_of
 
 
 def test_latex_is_set_unless_it_cannot_be():

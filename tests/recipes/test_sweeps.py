@@ -213,7 +213,7 @@ def test_a_requeued_job_resumes_by_itself(tmp_path):
         """As SLURM would. The job is the launcher's grandchild."""
         (controller,) = psutil.Process(process.pid).children()
         below = controller.children(recursive=True)
-        os.kill([p for p in below if "hotloop.painter" not in p.cmdline()][-1].pid, number)
+        os.kill([p for p in below if "hotloop.plots.painter" not in p.cmdline()][-1].pid, number)
 
     def steps():
         return [row["step"] for row in read_metrics(folder)]

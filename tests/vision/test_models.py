@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from hotloop.inputs import InputError
+from hotloop.plots.confusion import plot_confusion
 from hotloop.vision import scores
-from hotloop.vision.confusion import plot_confusion
 from hotloop.vision.data import Examples
 from hotloop.vision.models import CNN, MLP, require_fit
 from support import KEY, assert_close, labelled_images

@@ -17,7 +17,7 @@ from hotloop.flows.information import DOUBTFUL_PRIOR
 from hotloop.flows.readers import objects
 from hotloop.flows.shift import parameter_shift
 from hotloop.inputs import InputError
-from hotloop.painter import Drawing
+from hotloop.plots.painter import Drawing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -9,10 +9,10 @@ from scipy.ndimage import gaussian_filter
 
 from hotloop.flows.backend import Floats
 from hotloop.flows.chain import Chain, quantiles, resampled
-from hotloop.flows.corner import plot_corner
 from hotloop.flows.flow import Flow
 from hotloop.flows.layout import Layout
-from hotloop.painter import Drawing
+from hotloop.plots.corner import plot_corner
+from hotloop.plots.painter import Drawing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

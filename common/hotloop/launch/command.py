@@ -15,7 +15,6 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from hotloop import painter
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.launch import device
@@ -26,6 +25,7 @@ from hotloop.launch.help import shows_help
 from hotloop.launch.places import sparing_files
 from hotloop.launch.resumable import ResumableConfig, declared_swept
 from hotloop.launch.texts import as_typed
+from hotloop.plots import painter
 from hotloop.run import RunFailed
 from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened

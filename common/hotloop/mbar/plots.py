@@ -4,13 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from hotloop.mbar import figures, umbrella_figures
 from hotloop.mbar.analysis import Analysis
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.profile import Profile
 from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, kt_in
-from hotloop.painter import Drawing
+from hotloop.plots import free_energies as figures
+from hotloop.plots import umbrella as umbrella_figures
+from hotloop.plots.painter import Drawing
 
 
 def drawings(analysis: Analysis, unit: Unit) -> dict[str, Drawing]:

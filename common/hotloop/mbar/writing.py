@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotloop.mbar import figures, plots, report
+from hotloop.mbar import plots, report
 from hotloop.mbar.curves import Total
 from hotloop.mbar.outcome import Outcome
 from hotloop.mbar.units import kt_in
-from hotloop.painter import Drawing
+from hotloop.plots import free_energies as figures
+from hotloop.plots.painter import Drawing
 from hotloop.run import Recorder
 
 

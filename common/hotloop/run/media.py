@@ -10,7 +10,7 @@ import numpy as np
 
 from hotloop.files import atomic_write
 from hotloop.inputs import InputError, first_line
-from hotloop.painter import png_of
+from hotloop.plots.painter import png_of
 
 FOLDER = "media"
 _NAME = re.compile(r"\w[\w .-]{0,99}(/\w[\w .-]{0,99})*")

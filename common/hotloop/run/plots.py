@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from hotloop import painter
-from hotloop.curves import plot_curves
 from hotloop.files import save_png
+from hotloop.plots import painter
+from hotloop.plots.curves import plot_curves
 from hotloop.run.metrics import Row
 from hotloop.run.utilization import NVML_COLUMN, TRACE_COLUMN
 

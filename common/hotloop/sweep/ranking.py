@@ -13,12 +13,12 @@ from tabulate import tabulate
 
 from hotloop.files import require_absent, save_csv, save_figure
 from hotloop.inputs import InputError
+from hotloop.plots.ranking import plot_ranking
 from hotloop.run.changes import is_among
 from hotloop.run.folder import CONFIG_FILE, METRICS_FILE, RESULT_FILE, flattened
 from hotloop.run.objective import as_shown, metric_of, with_direction
 from hotloop.run.results import Result, read_result
 from hotloop.run.stored import open_run
-from hotloop.sweep.ranking_plot import plot_ranking
 
 MAX_RUNS = 10_000
 _NOT_OF_THE_WORK = "resume", "logger", "cluster", "sweep", "checkpoint"

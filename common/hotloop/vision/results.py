@@ -9,8 +9,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from hotloop import sharding
-from hotloop.painter import Drawing
-from hotloop.vision.confusion import plot_confusion
+from hotloop.plots.confusion import plot_confusion
+from hotloop.plots.painter import Drawing
 from hotloop.vision.conv import paths_in
 from hotloop.vision.data import Dataset, Examples
 from hotloop.vision.scores import Score, score

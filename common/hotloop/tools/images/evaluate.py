@@ -12,15 +12,15 @@ from hotloop.files import expanded, save_csv, save_figure, save_json, shipped, s
 from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
 from hotloop.launch.arguments import key_of, quoted
+from hotloop.plots.confusion import MOST_CLASSES_NAMED, plot_confusion
+from hotloop.plots.mistakes import MOST_DRAWN, Mistake, plot_mistakes
 from hotloop.run.stored import run_folder_of
 from hotloop.tools.images import evaluation
 from hotloop.tools.images.evaluation import Case, Outcome
 from hotloop.tools.images.inference import classifier_for, parser_for
 from hotloop.tools.recipe_options import ending_with_one_message, out_folder
-from hotloop.vision.confusion import MOST_CLASSES_NAMED, plot_confusion
 from hotloop.vision.data import idx, load_folder
 from hotloop.vision.data.census import WORDS
-from hotloop.vision.mistakes import MOST_DRAWN, Mistake, plot_mistakes
 from hotloop.vision.saved import Classifier
 
 FORMAT = 1

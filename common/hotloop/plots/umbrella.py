@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hotloop.mbar.figures import Array, with_axes
+from hotloop.plots.free_energies import Array, with_axes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

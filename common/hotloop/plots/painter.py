@@ -4,7 +4,7 @@ A drawing is a function with its arguments bound. Its module should import neith
 top, Matplotlib: each process then loads only one of the two.
 """
 
-import importlib.util
+import importlib
 import io
 import os
 import pickle
@@ -131,8 +131,6 @@ class _Painter:
 
 def _serve() -> None:
     requests, replies, sys.stdout = sys.stdin.buffer, sys.stdout.buffer, sys.stderr
-    for field in filter(None, map(importlib.util.find_spec, ("hotloop.mbar", "hotloop.flows"))):
-        sys.modules[field.name] = importlib.util.module_from_spec(field)  # not run: it loads JAX
     png_of(_blank)  # loads the fonts and the PNG writer, while nobody waits
     with suppress(EOFError):
         while drawing := pickle.load(requests):

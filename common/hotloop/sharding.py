@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from hotloop.loop.keys import to_numpy, wrap_keys_like
+from hotloop.keys import to_numpy, wrap_keys_like
 from hotloop.loop.static import join, split
 
 BATCH = "batch"

@@ -4,8 +4,8 @@ import jax
 import numpy as np
 import pytest
 
+from hotloop.launch.workload import Workload
 from hotloop.measure import nvml
-from hotloop.measure.workload import Workload
 from hotloop.tools.compare.comparison import difference
 from hotloop.tools.compare.contestant import MODES, Contestant
 from hotloop.tools.compare.host_fed import HostFedLoop

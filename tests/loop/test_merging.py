@@ -9,11 +9,12 @@ import pytest
 from flax import nnx
 from jax import lax
 
+from hotloop.keys import to_numpy
 from hotloop.loop import Loop
-from hotloop.loop.keys import to_numpy
-from hotloop.loop.members import Group, Stack, Start, traced
-from hotloop.loop.merging import by_form
+from hotloop.loop.results import Start
 from hotloop.loop.schedule import Schedule
+from hotloop.sweep.merging import by_form
+from hotloop.sweep.stack import Group, Stack, traced
 from support import KEY, assert_close, slow
 
 SCHEDULE, X = Schedule(4, 2, 0), jnp.linspace(0.5, 1.5, 3)

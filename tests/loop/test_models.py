@@ -16,11 +16,12 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from harness import in_new_process
 from hotloop import sharding
+from hotloop.launch.workload import Workload
 from hotloop.loop import Loop, LoopError, NonFiniteError, Status, Stream
-from hotloop.loop.members import Group, Start, run_members
+from hotloop.loop.results import Start
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.settings import Settings
-from hotloop.measure.workload import Workload
+from hotloop.sweep.stack import Group, run_members
 from hotloop.tools.compare.contestant import Contestant
 from support import KEY, MODES, POINTS, assert_close, four_points, slow
 

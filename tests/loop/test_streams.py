@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.loop import Loop, LoopError, NonFiniteError, Stream, minibatch
-from hotloop.loop.batches import batch_rows
+from hotloop.loop.data.batches import batch_rows
 from support import KEY, POINTS, chunked_modes, four_points, noisy_descent
 
 START = np.zeros(2, np.float32)

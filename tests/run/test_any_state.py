@@ -17,8 +17,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from hotloop.inputs import InputError
+from hotloop.keys import to_numpy
 from hotloop.loop import Loop
-from hotloop.loop.keys import to_numpy
 from hotloop.loop.program import strongly_typed
 from hotloop.run import Recorder, restore
 from hotloop.run.checkpoints import Checkpoints

@@ -14,16 +14,16 @@ from hotloop.launch.factories import Bound
 from hotloop.launch.resumable import ResumableConfig
 from hotloop.launch.resume import FREE
 from hotloop.launch.sweep_keys import applied
-from hotloop.loop.lifting import same_values
-from hotloop.loop.members import Group, traced
-from hotloop.loop.merging import Trace
+from hotloop.loop.data.streams import is_streamed
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.static import unwrap_static
-from hotloop.loop.streams import is_streamed
 from hotloop.run import Start, Task
 from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened
+from hotloop.sweep.lifting import same_values
+from hotloop.sweep.merging import Trace
 from hotloop.sweep.search import Setting
+from hotloop.sweep.stack import Group, traced
 from hotloop.sweep.training import groups_of, uses_vmap
 
 _OF_THE_WHOLE_SWEEP = *(key for key in FREE if key != "every"), "loop", "objective", "sweep"

@@ -31,8 +31,8 @@ from hotloop.launch.members import Members
 from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.resumable import ResumableConfig, declared_swept, devices_for, is_sweep
 from hotloop.launch.worker import Loader, Use
+from hotloop.launch.workload import Workload
 from hotloop.loop.schedule import Schedule
-from hotloop.measure.workload import Workload
 from hotloop.run import Recorder, RunFailed, Task
 
 _LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs

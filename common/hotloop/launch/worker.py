@@ -13,9 +13,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hotloop.launch.workload import Workload
 from hotloop.loop import NonFiniteError
 from hotloop.measure.timeline import Unavailable
-from hotloop.measure.workload import Workload
 from hotloop.terminal import one_message
 
 Use = Callable[[Workload], NoReturn]

@@ -3,11 +3,11 @@
 This folder imports only JAX, NumPy and itself, so it can be copied into any project.
 """
 
-from .batches import minibatch, per_example
+from .data.batches import minibatch, per_example
+from .data.streams import Stream
 from .engine import Loop
 from .errors import LoopError, NonFiniteError
 from .results import Chunk, Solution, Status, Timing
-from .streams import Stream
 
 __all__ = [
     "Chunk",

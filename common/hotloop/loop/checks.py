@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .batches import streamed_batches
+from .data.batches import streamed_batches
 from .errors import LoopError, blamed_line
 from .jaxprs import nested_jaxprs
 from .program import Program

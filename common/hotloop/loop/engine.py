@@ -12,7 +12,7 @@ import jax
 
 from .checks import check_program, require_arrays
 from .clock import RUN_BEGINS, Clock
-from .donation import is_donated, with_own_buffers
+from .data.streams import Feed, is_streamed, on_device
 from .drivers import Driver, Inputs, JitDriver, ManualDriver, ScanDriver, jit_with
 from .errors import LoopError, NonFiniteError
 from .functions import Functions
@@ -24,9 +24,8 @@ from .replay import explain_non_finite, name_non_finite
 from .results import Chunk, PyTree, Solution, Status
 from .schedule import Schedule
 from .settings import Mode, Settings, Xla, metric_names
-from .states import check_state, with_counters_as_arrays
+from .states import check_state, is_donated, with_counters_as_arrays, with_own_buffers
 from .static import unwrap_static, wrap_modules
-from .streams import Feed, is_streamed, on_device
 
 
 class Observer(NamedTuple):

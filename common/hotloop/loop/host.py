@@ -11,12 +11,12 @@ import jax
 import numpy as np
 
 from .clock import RUN_BEGINS, Clock
+from .data.streams import Feed
 from .drivers import Driver, Inputs, Pending
 from .interrupts import Interrupts
 from .program import Summary
 from .results import Chunk, PyTree, Status, Timing
 from .static import unwrap_static
-from .streams import Feed
 
 
 class Turn(NamedTuple):

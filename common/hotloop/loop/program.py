@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.typing import ArrayLike
 
-from .batches import streamed_batches
+from .data.batches import streamed_batches
 from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule

@@ -1,4 +1,4 @@
-"""What a loop hands back."""
+"""What a loop begins with, and what it hands back."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -7,6 +7,14 @@ from typing import Any, NamedTuple
 import jax
 
 PyTree = Any
+
+
+class Start(NamedTuple):
+    """What `Loop.run` begins with."""
+
+    state: Any
+    data: Any
+    key: jax.Array
 
 
 class Status(IntEnum):

@@ -1,7 +1,7 @@
 """A run, made of plain arguments: its folder, loggers and checkpoints. Nothing here needs Hydra."""
 
 from hotloop.inputs import InputError
-from hotloop.loop.members import Start
+from hotloop.loop.results import Start
 from hotloop.run.changes import MayChange
 from hotloop.run.recorder import Recorder
 from hotloop.run.restoring import restore

@@ -9,8 +9,8 @@ import numpy as np
 
 from hotloop import sharding
 from hotloop.inputs import InputError
+from hotloop.keys import bits_of, to_numpy, wrap_keys_like
 from hotloop.loop import static
-from hotloop.loop.keys import bits_of, to_numpy, wrap_keys_like
 
 
 class Source(Protocol):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hotloop.loop.keys import to_numpy
-from hotloop.loop.loaders import Loader
+from hotloop.keys import to_numpy
+from hotloop.loop.data.loaders import Loader
 from hotloop.sharding import is_split
 
 MOST_BYTES = 8 * 2**30  # of an array; a larger one is known by rows from all over it

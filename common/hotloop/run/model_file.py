@@ -14,7 +14,7 @@ from pydantic import BaseModel
 
 from hotloop.files import atomic_write
 from hotloop.inputs import InputError, first_line
-from hotloop.loop.keys import to_numpy
+from hotloop.keys import to_numpy
 from hotloop.reading import parse_description
 from hotloop.run.arrays import named_arrays, restore_into
 from hotloop.run.probe import Probe, fixed_bytes

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from hotloop.loop import Loop
-from hotloop.loop.members import Start
+from hotloop.loop.results import Start
 from hotloop.run.recorder import Recorder
 from hotloop.run.weights import Declared
 

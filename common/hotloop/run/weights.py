@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from hotloop.inputs import InputError
-from hotloop.loop.keys import to_numpy
+from hotloop.keys import to_numpy
 from hotloop.run.arrays import as_plain, named_arrays, names_in
 from hotloop.run.changes import is_among
 

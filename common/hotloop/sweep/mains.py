@@ -14,7 +14,7 @@ import jax
 
 from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status
-from hotloop.loop.members import Start
+from hotloop.loop.results import Start
 from hotloop.loop.schedule import Schedule
 from hotloop.run import Recorder
 

@@ -12,13 +12,14 @@ from typing import Any, Literal
 import jax
 
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
-from hotloop.loop.members import Group, Stack, Start, traced
-from hotloop.loop.merging import Trace, by_form
+from hotloop.loop.results import Start
 from hotloop.loop.schedule import Schedule
 from hotloop.run import Recorder
 from hotloop.run.loggers import Console, Logger
 from hotloop.run.objective import as_shown, metric_of, objective_label, objective_of
 from hotloop.sweep.halving import Cut, Standing, survivors
+from hotloop.sweep.merging import Trace, by_form
+from hotloop.sweep.stack import Group, Stack, traced
 
 Method = Literal["auto", "vmap", "map"]
 MOST_VMAPPED_FORMS = 2  # in one program, where each member computes them all

@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from hotloop.keys import to_numpy
+from hotloop.launch.workload import Workload
 from hotloop.loop import Chunk, Loop
 from hotloop.loop.checks import step_jaxpr
 from hotloop.loop.jaxprs import equations
-from hotloop.loop.keys import to_numpy
-from hotloop.loop.members import run_members
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.schedule import Schedule
-from hotloop.measure.workload import Workload
+from hotloop.sweep.stack import run_members
 
 PROBE_STEPS = 8  # so few that training does not yet amplify rounding
 MOST_COMPARED = 2**20  # numbers of one array, evenly spaced

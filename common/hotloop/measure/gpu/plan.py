@@ -8,8 +8,8 @@ import jax
 from tabulate import tabulate
 
 from hotloop.loop import Loop
-from hotloop.loop.batches import Block
 from hotloop.loop.checks import total_bytes
+from hotloop.loop.data.batches import Block
 from hotloop.loop.drivers import Inputs, JitDriver, ScanDriver
 from hotloop.loop.results import PyTree
 from hotloop.loop.schedule import Schedule

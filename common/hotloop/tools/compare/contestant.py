@@ -14,17 +14,17 @@ import jax
 from numpy.typing import NDArray
 
 from hotloop.inputs import InputError
+from hotloop.keys import to_numpy
+from hotloop.launch.workload import Workload
 from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
 from hotloop.loop.checks import step_jaxpr
-from hotloop.loop.keys import to_numpy
+from hotloop.loop.data.streams import is_streamed
 from hotloop.loop.program import strongly_typed
 from hotloop.loop.static import wrap_static
-from hotloop.loop.streams import is_streamed
 from hotloop.measure import nvml
 from hotloop.measure.flops import matmul_rate, matrix_flops
 from hotloop.measure.timeline import Timeline, Unavailable
 from hotloop.measure.tracer import Tracer, when_a_run_begins
-from hotloop.measure.workload import Workload
 from hotloop.tools.compare.host_fed import HostFedLoop
 
 MODES = ("manual", "jit_host", "jit", "scan", "graph", "whole")

@@ -9,9 +9,9 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from .errors import LoopError
-from .results import PyTree
-from .static import is_array
+from ..errors import LoopError
+from ..results import PyTree
+from ..static import is_array
 
 Batches = Iterable[PyTree] | Callable[[int], Iterable[PyTree]]
 

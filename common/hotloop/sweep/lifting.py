@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import jax
 from jax import lax
 
-from .jaxprs import nested_jaxprs
-from .keys import to_numpy
+from hotloop.keys import to_numpy
+from hotloop.loop.jaxprs import nested_jaxprs
 
 _CALLS = "jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"
 

@@ -11,11 +11,11 @@ import numpy as np
 from jax.sharding import NamedSharding
 from numpy.typing import NDArray
 
+from ..results import PyTree
+from ..schedule import Schedule
+from ..static import wrap_modules
 from .batches import Block, batch_rows, require_batch
 from .loaders import Batches, Loader
-from .results import PyTree
-from .schedule import Schedule
-from .static import wrap_modules
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from jax import lax
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
-from .errors import LoopError, require_count
-from .results import PyTree
+from ..errors import LoopError, require_count
+from ..results import PyTree
 
 _SHUFFLE_ROUNDS = 32
 

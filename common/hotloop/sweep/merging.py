@@ -13,11 +13,11 @@ from weakref import WeakKeyDictionary
 import jax
 import numpy as np
 
-from .engine import Loop
-from .keys import stacked
-from .lifting import Form, form_of, same_values
-from .program import Program
-from .results import PyTree
+from hotloop.keys import stacked
+from hotloop.loop.engine import Loop
+from hotloop.loop.program import Program
+from hotloop.loop.results import PyTree
+from hotloop.sweep.lifting import Form, form_of, same_values
 
 _traces = WeakKeyDictionary[Loop, dict[Any, "Trace"]]()
 

@@ -6,12 +6,12 @@ from typing import Any, Self
 import jax
 
 from hotloop.loop import Loop
-from hotloop.loop.members import Group, Start
+from hotloop.loop.data.streams import is_streamed, on_device, sampling_words, with_blocks
 from hotloop.loop.program import Report, Review, Sample, Step, Until
-from hotloop.loop.results import PyTree
+from hotloop.loop.results import PyTree, Start
 from hotloop.loop.settings import Settings
 from hotloop.loop.static import unwrap_static, wrap_static
-from hotloop.loop.streams import is_streamed, on_device, sampling_words, with_blocks
+from hotloop.sweep.stack import Group
 
 
 @dataclass(frozen=True)

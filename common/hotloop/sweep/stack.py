@@ -13,27 +13,19 @@ from jax import lax
 from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from .clock import Clock
-from .drivers import Inputs, ScanDriver
-from .engine import Loop
-from .host import chunk_of, run_chunks
-from .keys import stacked, to_numpy, wrap_keys_like
-from .merging import Merged, Trace, trace
-from .program import Program, Summary
-from .results import Chunk, PyTree, Status
-from .schedule import Schedule
+from hotloop.keys import stacked, to_numpy, wrap_keys_like
+from hotloop.loop.clock import Clock
+from hotloop.loop.drivers import Inputs, ScanDriver
+from hotloop.loop.engine import Loop
+from hotloop.loop.host import chunk_of, run_chunks
+from hotloop.loop.program import Program, Summary
+from hotloop.loop.results import Chunk, PyTree, Start, Status
+from hotloop.loop.schedule import Schedule
+from hotloop.sweep.merging import Merged, Trace, trace
 
 AXIS = "members"
 
 Round = dict[int, tuple[Chunk, int]]  # by index, a member's chunk and first non-finite step
-
-
-class Start(NamedTuple):
-    """What `Loop.run` begins with."""
-
-    state: Any
-    data: Any
-    key: jax.Array
 
 
 class Group(NamedTuple):

@@ -1,0 +1,1 @@
+"""Where a step gets its batch: from arrays on the device, or from a stream."""

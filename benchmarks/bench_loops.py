@@ -19,7 +19,7 @@ from harness import in_new_process, run_parts, show, write_noise
 from hotloop.files import shipped_recipes
 from hotloop.launch.worker import Worker
 from hotloop.loop import Loop
-from hotloop.tools.compare.contestant import Contestant, peak_bytes
+from hotloop.tools.compare.runner import Runner, peak_bytes
 from hotloop.tools.recipe_options import loader
 
 # Overrides, and the steps of a timed run: whole chunks of the recipe's own, for about a second.
@@ -84,10 +84,10 @@ def steps_per_s(
     with ExitStack() as stack:
         workers = {}
         for number, choice in enumerate(choices):
-            contestant = partial(Contestant, choice.split()[0].removeprefix("loop="))
+            runner = partial(Runner, choice.split()[0].removeprefix("loop="))
             load = loader(shipped_recipes()[recipe], [*overrides, *choice.split()])
             place = load, folder / str(number)
-            workers[choice] = stack.enter_context(closing(Worker(contestant, *place, quiet=True)))
+            workers[choice] = stack.enter_context(closing(Worker(runner, *place, quiet=True)))
         for worker in workers.values():
             worker.reply()
             worker.call("lap", *lap)

@@ -22,7 +22,7 @@ import yaml
 from harness import ROOT, against, in_new_process, run_parts, run_recipe, show
 from hotloop.loop import Loop
 from hotloop.run import Recorder
-from hotloop.run.array_store import memory_to_save
+from hotloop.run.checkpointing.array_store import memory_to_save
 from hotloop.run.loggers import Logger
 
 RATES = [0.0005, 0.001, 0.002, 0.003, 0.005, 0.01, 0.02, 0.05]

@@ -11,9 +11,9 @@ from scipy.signal import lfilter
 from hotloop.mbar import MBARError
 from hotloop.mbar.analysis import analyse
 from hotloop.mbar.energies import Energies
-from hotloop.mbar.origins import Origins
+from hotloop.mbar.frames.origins import Origins
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.problem import Problem
-from hotloop.mbar.simulation import Simulation
 
 TRUTH = 3 + np.log(2)
 FAR = 4  # standard errors

@@ -17,7 +17,7 @@ _CONTEXT.set_forkserver_preload(
 )
 _DRAWING = (
     "hotloop.plots.painter.start",
-    "hotloop.run.plots.Plots.begin",
+    "hotloop.run.reporting.plots.Plots.begin",
     "hotloop.sweep.ranking.plot_ranking",
     "hotloop.sweep.ranking.save_figure",
     "hotloop.vision.results.plot_confusion",

@@ -19,8 +19,10 @@ class Driver:
         device = SimpleNamespace(
             client=SimpleNamespace(platform_version="PJRT C API\ncuda 13000"), local_hardware_id=0
         )
-        patch.setattr("hotloop.measure.nvml.jax", SimpleNamespace(local_devices=lambda: [device]))
-        patch.setattr("hotloop.measure.nvml.POLL_S", 0.002)
+        patch.setattr(
+            "hotloop.measure.watching.nvml.jax", SimpleNamespace(local_devices=lambda: [device])
+        )
+        patch.setattr("hotloop.measure.watching.nvml.POLL_S", 0.002)
         patch.setattr(pynvml, "nvmlLib", self)
         patch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
         load = ctypes.CDLL

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from hotloop.loop import minibatch
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests/fixtures"

@@ -7,7 +7,7 @@ import pytest
 import compare_all
 from hotloop.files import shipped_recipes
 from hotloop.tools.compare.command import _parser
-from hotloop.tools.compare.contestant import MODES
+from hotloop.tools.compare.runner import MODES
 from processes import has_ended
 from support import ROOT
 

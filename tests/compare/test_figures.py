@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.loop import Timing
-from hotloop.measure.timeline import Timeline
+from hotloop.measure.watching.timeline import Timeline
 from hotloop.tools.compare.comparison import MOST_STEPS, break_even, difference, plan, strip
-from hotloop.tools.compare.contestant import Survey
 from hotloop.tools.compare.picture import plot_comparison, plot_sweep
+from hotloop.tools.compare.runner import Survey
 from hotloop.tools.compare.table import comparison_table, sweep_table
 
 

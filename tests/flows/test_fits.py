@@ -12,7 +12,7 @@ from hotloop.flows.chain import neighbour_lag
 from hotloop.flows.clusters import find_clusters
 from hotloop.flows.ensemble import Ensemble
 from hotloop.flows.maf import MAF
-from hotloop.flows.statistics import analyse
+from hotloop.flows.results.statistics import analyse
 from hotloop.inputs import InputError
 
 pytestmark = [pytest.mark.optimized, pytest.mark.slow]

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from chains import chain_of
-from hotloop.flows import plots
+from hotloop.flows.results import plots
 from hotloop.plots.painter import png_of
 
 

@@ -12,7 +12,7 @@ from chains import REAL, fits, needs_real_chains, read, write_getdist, write_nes
 from hotloop.flows import FitWarning, fit, load, save
 from hotloop.flows.api import Keywords
 from hotloop.flows.priors import Prior
-from hotloop.flows.sampled_prior import with_prior
+from hotloop.flows.readers.sampled_prior import with_prior
 from support import assert_close
 
 PEAK = -np.log(0.02 * np.pi)  # of the nested runs' log-likelihood

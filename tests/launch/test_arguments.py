@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.files import atomic_write
-from hotloop.launch.arguments import from_agent, from_wandb_agent, quoted_if_needed
+from hotloop.launch.command_line.arguments import from_agent, from_wandb_agent, quoted_if_needed
 from hotloop.launch.device import can_use_cache, warn_if_gpu_is_unused
 
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.launch.auto.candidates import Candidate
-from hotloop.launch.auto.entrant import Lap, Probe, disagreement
 from hotloop.launch.auto.race import WORTHWHILE, Race
+from hotloop.launch.auto.trial import Lap, Probe, disagreement
 
 
 def probe(before=0.0, after=1.0, loss=2.0, count=8):

@@ -22,7 +22,7 @@ from hotloop.loop.results import Start
 from hotloop.loop.schedule import Schedule
 from hotloop.loop.settings import Settings
 from hotloop.sweep.stack import Group, run_members
-from hotloop.tools.compare.contestant import Contestant
+from hotloop.tools.compare.runner import Runner
 from support import KEY, MODES, POINTS, assert_close, four_points, slow
 
 WAYS = [
@@ -265,8 +265,8 @@ def test_compare_runs_such_states_in_its_own_loops(library):
     state, step = LIBRARIES[library]
     donating = Settings(donate=True)
     work = Workload(step, four_points, None, None, None, state(), POINTS, KEY, 4, 2, donating)
-    assert Contestant("scan", work).survey().flops > 0
-    assert_close(*(Contestant(mode, work).state_after(2) for mode in ("jit_host", "scan")))
+    assert Runner("scan", work).survey().flops > 0
+    assert_close(*(Runner(mode, work).state_after(2) for mode in ("jit_host", "scan")))
 
 
 def train_on_devices(count):

@@ -11,10 +11,11 @@ from alchemlyb.parsing import amber, gmx, gomc, namd
 
 from alchemy import KT, LAMBDAS, TRUTH, energy, samples, write_leg
 from hotloop.inputs import InputError
-from hotloop.mbar import MBARError, file_names
-from hotloop.mbar.curves import bar_steps, by_bar, by_ti
+from hotloop.mbar import MBARError
 from hotloop.mbar.energies import Energies
-from hotloop.mbar.simulation import Gradients, Simulation
+from hotloop.mbar.estimators.curves import bar_steps, by_bar, by_ti
+from hotloop.mbar.frames import file_names
+from hotloop.mbar.frames.simulation import Gradients, Simulation
 from support import slow
 
 ALCHEMTEST = Path(alchemtest.__file__).parent

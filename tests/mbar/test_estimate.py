@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.mbar import bootstrap, solve
-from hotloop.mbar.bennett import bar
-from hotloop.mbar.cross_checks import convergence
+from hotloop.mbar.checks.cross_checks import convergence
 from hotloop.mbar.energies import Energies
+from hotloop.mbar.estimators.bennett import bar
+from hotloop.mbar.frames.timeseries import inefficiency
 from hotloop.mbar.problem import Problem
 from hotloop.mbar.samples import _gpu_shape
-from hotloop.mbar.timeseries import inefficiency
 from hotloop.measure.gpu.compiler import gpu_branches
 from oscillators import REFERENCE_DATA, autoregressive, needs_reference_data, wells
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from alchemy import LAMBDAS, TRUTH, energy, samples, write_leg, write_window
 from hotloop.inputs import InputError
 from hotloop.mbar import MBARError, solve
-from hotloop.mbar.origins import Origins
-from hotloop.mbar.splicing import splice
+from hotloop.mbar.frames.origins import Origins
+from hotloop.mbar.frames.splicing import splice
 from mbar_trials import judge, trial
 from oscillators import wells, write_windows
 

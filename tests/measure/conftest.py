@@ -1,6 +1,6 @@
 import pytest
 
-from hotloop.measure import diagnosis
+from hotloop.measure.diagnosis import diagnose as diagnosis
 
 
 @pytest.fixture

@@ -9,8 +9,9 @@ import pytest
 from flax import nnx
 
 from hotloop.loop import memory
-from hotloop.measure import diagnose, speed
-from hotloop.measure.diagnosis import Speed
+from hotloop.measure import diagnose
+from hotloop.measure.diagnosis import speed
+from hotloop.measure.diagnosis.diagnose import Speed
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ import optax
 from flax import nnx
 
 from hotloop.measure import Activity, watch
-from hotloop.measure.idle import find_causes
-from hotloop.measure.sampler import LOOK, Look
-from hotloop.measure.timeline import BEGIN, HostEvents, Timeline
+from hotloop.measure.watching.idle import find_causes
+from hotloop.measure.watching.sampler import LOOK, Look
+from hotloop.measure.watching.timeline import BEGIN, HostEvents, Timeline
 
 LOAD = Look("train.py", 1, 0, (("PIL.Image", "open"),))
 CALL = Look("train.py", 2, 0, ())

@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from hotloop.measure.nvml import Nvml
-from hotloop.measure.timeline import Unavailable
+from hotloop.measure.watching.nvml import Nvml
+from hotloop.measure.watching.timeline import Unavailable
 
 
 def test_a_cpu_gives_a_reason():

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
-from hotloop.measure import timeline
-from hotloop.measure.timeline import BEGIN, END, Timeline, Unavailable, read_timeline
-from hotloop.measure.tracer import Tracer
+from hotloop.measure.watching import timeline
+from hotloop.measure.watching.timeline import BEGIN, END, Timeline, Unavailable, read_timeline
+from hotloop.measure.watching.tracer import Tracer
 
 span_lists = st.lists(st.tuples(st.integers(-5, 45), st.integers(0, 12))).map(
     lambda pairs: [(start, start + length) for start, length in pairs]

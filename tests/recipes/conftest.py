@@ -33,7 +33,7 @@ def plots_only_where_seen(request, monkeypatch):
     with ExitStack() as stack:
         if not request.node.get_closest_marker("plots"):
             monkeypatch.setenv("TESTS_DRAW_NOTHING", "1")
-            more = "hotloop.flows.plots.plot_corner", "hotloop.mbar.plots.drawings"
+            more = "hotloop.flows.results.plots.plot_corner", "hotloop.mbar.report.plots.drawings"
             for patch in patches_against_drawing(*more):
                 stack.enter_context(patch)
         yield

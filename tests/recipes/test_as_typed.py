@@ -14,8 +14,8 @@ from hotloop.files import csv_bytes
 from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
 from hotloop.launch.factories import Bound
-from hotloop.mbar.report import write_csv
-from hotloop.run.metrics import MetricsFile
+from hotloop.mbar.report.tables import write_csv
+from hotloop.run.reporting.metrics import MetricsFile
 from hotloop.sweep.ranking import rank
 from hotloop.tools.images import predict
 from pictures import fill

@@ -11,7 +11,7 @@ import yaml
 from safetensors.numpy import load_file
 
 from hotloop.run import Recorder
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.sweep.ranking import rank
 from support import (
     ROOT,

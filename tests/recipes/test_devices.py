@@ -9,7 +9,7 @@ import pytest
 
 from collectives import traffic
 from harness import in_new_process
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from processes import PATIENCE_S, PIPES, completed, free_port, started, wait_for
 from support import (
     assert_close,

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import pytest
 
 from hotloop.launch import load_recipe
-from hotloop.measure import diagnose, diagnosis
+from hotloop.measure import diagnose
+from hotloop.measure.diagnosis import diagnose as diagnosis
 from support import ROOT, recipe_file, slow
 
 DEFAULTS = [file.stem for file in sorted(ROOT.glob("recipes/*.py")) if file.stem != "image_classif"]

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
 from support import assert_same_run, read_metrics, read_result
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from hotloop.loop import memory
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.tools.images import predict
 from pictures import fill
 from processes import PIPES, completed, started
@@ -86,7 +86,7 @@ def test_ctrl_c_during_the_imports(tmp_path):
 
 
 def test_ctrl_c_during_the_plots_waits_for_the_results(tmp_path):
-    recipe = preceded(tmp_path, ctrl_c_in("hotloop.run.plots", "Plots.save"))
+    recipe = preceded(tmp_path, ctrl_c_in("hotloop.run.reporting.plots", "Plots.save"))
     completed(tmp_path / "run", "steps=2", recipe=recipe, status=130)
     assert read_result(tmp_path / "run")["stopped"] == "steps"
 

@@ -8,7 +8,7 @@ import yaml
 
 from hotloop import flows
 from hotloop.run import restore
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.run.loggers import printable
 from hotloop.run.model_file import description_in
 from hotloop.run.stored import open_run

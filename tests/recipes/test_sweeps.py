@@ -8,7 +8,7 @@ import jax
 import pytest
 import yaml
 
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.vision import saved
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
 from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file, slow

@@ -21,7 +21,7 @@ from hotloop.keys import to_numpy
 from hotloop.loop import Loop
 from hotloop.loop.program import strongly_typed
 from hotloop.run import Recorder, restore
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from support import KEY, read_result
 
 pytestmark = pytest.mark.usefixtures("undrawn")
@@ -241,8 +241,8 @@ def test_the_best_checkpoint_follows_a_steps_metric(tmp_path):
 
 
 def test_short_of_memory_the_best_state_waits_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("hotloop.run.saver.LARGE", 0)
-    monkeypatch.setattr("hotloop.run.saver.free_on_device", lambda: 0)
+    monkeypatch.setattr("hotloop.run.checkpointing.saver.LARGE", 0)
+    monkeypatch.setattr("hotloop.run.checkpointing.saver.free_on_device", lambda: 0)
     loop, states = Loop(lambda x, data, key: (x + 1, {"miss": abs(x - 1)})), []
     with Recorder(tmp_path, 5, objective="miss") as run, run.watching(loop):
         for chunk in loop.run(0.0, None, KEY, steps=5, every=1):

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from hotloop.inputs import InputError
 from hotloop.loop import Loop, Status, Timing
 from hotloop.loop.memory import OutOfMemory
-from hotloop.run import Recorder, array_store
-from hotloop.run.arrays import as_plain, named_arrays, restore_into
-from hotloop.run.checkpoints import Checkpoints
-from hotloop.run.records import Damaged, Metadata
+from hotloop.run import Recorder
+from hotloop.run.checkpointing import array_store
+from hotloop.run.checkpointing.arrays import as_plain, named_arrays, restore_into
+from hotloop.run.checkpointing.checkpoints import Checkpoints
+from hotloop.run.checkpointing.records import Damaged, Metadata
 from support import KEY, read_result
 
 STATE = {
@@ -128,7 +129,11 @@ def test_a_save_that_does_not_open_is_reported_and_replaces_none(tmp_path, monke
 @pytest.mark.parametrize(
     ("name", "stand_in", "message"),
     [
-        ("hotloop.run.saver.free_on_host", lambda: 2**20, "needs 34 MiB of memory, and 1 MiB is"),
+        (
+            "hotloop.run.checkpointing.saver.free_on_host",
+            lambda: 2**20,
+            "needs 34 MiB of memory, and 1 MiB is",
+        ),
         ("shutil.disk_usage", lambda _: mock.Mock(free=7), "its checkpoints need"),
         ("tensorstore.open", mock.Mock(side_effect=OSError("no")), "cannot take a checkpoint: no"),
     ],

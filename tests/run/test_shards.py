@@ -10,7 +10,7 @@ import pytest
 
 from forking import Forked
 from hotloop.run import restore
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from processes import PATIENCE_S, free_port
 
 PROGRAM = """

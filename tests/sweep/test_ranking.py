@@ -6,7 +6,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from hotloop.sweep.ranking import main
+from hotloop.tools.rank import main
 
 
 def write_run(folder, value, stopped="steps", name="valid_loss", **config):

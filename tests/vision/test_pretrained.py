@@ -12,9 +12,9 @@ from safetensors.numpy import save_file
 import torch_resnet
 from hotloop.inputs import InputError
 from hotloop.vision import saved
-from hotloop.vision.hub import locate
 from hotloop.vision.pretrained import initializer, load_into
 from hotloop.vision.resnet import ResNet
+from hotloop.vision.timm.hub import locate
 from support import KEY
 
 PYTORCH = json.loads(torch_resnet.FIXTURE.read_text())

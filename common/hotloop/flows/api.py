@@ -16,8 +16,8 @@ from hotloop.flows.ensemble import Data
 from hotloop.flows.fitter import Fitter, Train
 from hotloop.flows.flow import Flow
 from hotloop.flows.readers import objects
+from hotloop.flows.readers.sampled_prior import with_prior
 from hotloop.flows.readers.table import LOG_LIKELIHOOD, Table
-from hotloop.flows.sampled_prior import with_prior
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
 from hotloop.inputs import InputError, NonNegative, Positive

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import fft
 
 from hotloop.flows.backend import Floats, Integers
-from hotloop.flows.estimates import Estimate
 from hotloop.flows.priors import Prior, bounds_of
+from hotloop.flows.results.estimates import Estimate
 
 BLOCKS = 20  # stretches of a Markov chain that are taken as independent of each other
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 from hotloop.flows import growth
 from hotloop.flows.chain import Chain
 from hotloop.flows.ensemble import Data, Ensemble
-from hotloop.flows.estimates import Estimate
 from hotloop.flows.flow import Flow, Model
 from hotloop.flows.layout import Layout
 from hotloop.flows.maf import MAF
+from hotloop.flows.results.estimates import Estimate
+from hotloop.flows.results.statistics import Statistics, analyse
 from hotloop.flows.settings import Settings
-from hotloop.flows.statistics import Statistics, analyse
 from hotloop.flows.stopping import Best
 from hotloop.loop import Chunk, NonFiniteError, Status
 

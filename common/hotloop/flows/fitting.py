@@ -6,10 +6,11 @@ from typing import Any
 
 import jax
 
-from hotloop.flows import plots, readers, report, storage
+from hotloop.flows import readers, storage
 from hotloop.flows.ensemble import Data
 from hotloop.flows.fitter import Fitter, layout_for
-from hotloop.flows.sampled_prior import with_prior
+from hotloop.flows.readers.sampled_prior import with_prior
+from hotloop.flows.results import plots, report
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
 from hotloop.loop import Chunk, Loop

@@ -13,10 +13,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from hotloop.flows.backend import Array, Floats, log_sum_exp, namespace, special
-from hotloop.flows.estimates import Estimate, Summary
 from hotloop.flows.layout import Layout, limits, with_limits
 from hotloop.flows.maf import MAF, Params
 from hotloop.flows.priors import Prior, bounds_of
+from hotloop.flows.results.estimates import Estimate, Summary
 from hotloop.flows.truncated import TruncatedMAF
 from hotloop.flows.unbounding import Unbounding
 

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter1d
 
 from hotloop.flows.backend import Array, Floats, namespace
 from hotloop.flows.chain import Chain, quantiles
-from hotloop.flows.estimates import mean_and_std
+from hotloop.flows.results.estimates import mean_and_std
 
 TAIL = 1e-3  # the posterior touches a bound, if the quantile of this tail is
 NEAR = 0.5  # within so many standard deviations of it

@@ -8,11 +8,11 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hotloop.files import atomic_write, expanded
-from hotloop.flows.estimates import Estimate, Summary
 from hotloop.flows.flow import Flow, Members, Model
 from hotloop.flows.layout import Layout
 from hotloop.flows.maf import MAF
 from hotloop.flows.priors import Prior
+from hotloop.flows.results.estimates import Estimate, Summary
 from hotloop.flows.truncated import TruncatedMAF
 from hotloop.inputs import InputError
 from hotloop.reading import Archive, open_npz, parse_description
@@ -26,7 +26,7 @@ Width = Annotated[int, Field(ge=1, le=4096)]
 Bins = Annotated[int, Field(ge=0, le=64)]
 
 
-class Description(BaseModel):
+class FlowMetadata(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     format: int
@@ -43,7 +43,7 @@ class Description(BaseModel):
     latex: dict[str, str] = {}
     statistics: Summary | None = None
     prior_offset: Estimate | None = None
-    prior: "Description | None" = None  # its arrays are named prior.mean and so on
+    prior: "FlowMetadata | None" = None  # its arrays are named prior.mean and so on
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -74,7 +74,7 @@ def load(path: str | os.PathLike[str], maf: type[Any] | None = None) -> Flow:
             if "description" not in archive.names:
                 raise InputError("it is not a saved flow")
             text = str(archive.read("description", text=True))
-            return _read(archive, parse_description(text, Description, FORMAT), maf)
+            return _read(archive, parse_description(text, FlowMetadata, FORMAT), maf)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
@@ -91,12 +91,12 @@ def _file(path: str | os.PathLike[str]) -> Path:
     return path / FILE_NAME if path.is_dir() else path
 
 
-def _describe(flow: Flow) -> Description:
+def _describe(flow: Flow) -> FlowMetadata:
     mixtures = flow.maf if isinstance(flow.maf, TruncatedMAF) else None
     maf = mixtures.maf if mixtures else flow.maf
     kind = type(maf)
     own = maf and kind is not MAF and not _acts_as_ours(maf)
-    return Description(
+    return FlowMetadata(
         format=FORMAT,
         priors=dict(zip(flow.names, flow.priors, strict=True)),
         log_evidence=flow.log_evidence,
@@ -129,7 +129,7 @@ def _acts_as_ours(maf: Any) -> bool:
     return np.array_equal(maf.log_prob(*inputs), ours.log_prob(*inputs))
 
 
-def _read(archive: Archive, about: Description, kind: type[Any] | None, prefix: str = "") -> Flow:
+def _read(archive: Archive, about: FlowMetadata, kind: type[Any] | None, prefix: str = "") -> Flow:
     def array(name: str, *shape: int) -> Any:
         name = prefix + name
         if name not in archive.names or (shape and archive.header(name)[0] != shape):
@@ -162,7 +162,7 @@ def _read(archive: Archive, about: Description, kind: type[Any] | None, prefix: 
     )
 
 
-def _model(about: Description, kind: type[Any]) -> Model:
+def _model(about: FlowMetadata, kind: type[Any]) -> Model:
     bounded, circular = len(about.layout.truncated), about.layout.circular
     free = len(about.priors) - bounded, about.layers, about.width, about.bins
     if not bounded:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from hotloop.flows.backend import Array, Floats, namespace, special
-from hotloop.flows.estimates import mean_and_std
+from hotloop.flows.results.estimates import mean_and_std
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _FAR = 1e9  # stands for infinity, in standard deviations, since inf - inf would spoil gradients

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hotloop.inputs import InputError
-from hotloop.launch.arguments import key_of
+from hotloop.launch.command_line.arguments import key_of
 from hotloop.launch.composing import Configs
 from hotloop.launch.config import RunConfig
 from hotloop.launch.factories import annotations_of, imported

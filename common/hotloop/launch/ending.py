@@ -11,7 +11,7 @@ from hotloop.run import Recorder, RunFailed
 log = logging.getLogger(__name__)
 
 
-def exit_unless_well(run: Recorder) -> None:
+def exit_on_failure(run: Recorder) -> None:
     if run.failure:
         raise RunFailed(f"error: {run.failure}")
     if run.signals or (run.has_ended and run.last.status is Status.INTERRUPTED):

@@ -12,18 +12,18 @@ from hydra.types import RunMode
 from omegaconf import OmegaConf
 
 from hotloop.launch import cluster, device
-from hotloop.launch.arguments import key_of
 from hotloop.launch.auto.choice import LoaderFor, with_winner, without_auto
+from hotloop.launch.command_line.arguments import key_of
 from hotloop.launch.completion import completed, with_init
 from hotloop.launch.composing import Configs
 from hotloop.launch.config import RunConfig, parse_config
 from hotloop.launch.resumable import Checkpointing, ResumableConfig, init_of
 from hotloop.launch.resume import continued_config, may_change_in, stored_folder
 from hotloop.run import Recorder
-from hotloop.run.cautions import Cautions
 from hotloop.run.folder import CONFIG_FILE, claimed, require_idle, require_unused
 from hotloop.run.loggers import Labels, Logger
 from hotloop.run.stored import Origin
+from hotloop.run.warning_log import WarningLog
 from hotloop.sweep.mains import MemberRecorder
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Job(NamedTuple):
     choices: dict[str, str | None]
     cleanup: ExitStack  # closed when the recipe has returned, or failed
     resumed: bool  # whether the folder holds a run to continue
-    cautions: Cautions  # for a recipe that makes its recorder late
+    warning_log: WarningLog  # for a recipe that makes its recorder late
     member: bool = False  # of a sweep in one program
 
     def recorder(
@@ -72,7 +72,7 @@ class Job(NamedTuple):
             devices=devices,
             labels=labels,
         )
-        run.cautions.add(self.cautions.messages)
+        run.warning_log.add(self.warning_log.messages)
         run.open()
         self.cleanup.callback(run.close)
         return run
@@ -86,9 +86,9 @@ def opened_job(
     settings, recipe = HydraConfig.get(), configs.recipe
     overrides = [each.removeprefix("++") for each in settings.overrides.task]
     folder, resumed = Path(settings.runtime.output_dir), False
-    values, cautions = completed(schema, values, overrides), Cautions(folder)
+    values, warning_log = completed(schema, values, overrides), WarningLog(folder)
     if issubclass(schema, ResumableConfig):
-        with cautions.gathering():
+        with warning_log.gathering():
             folder, values, resumed = _destination(schema, configs, folder, values, overrides)
     else:
         values = without_resumable_keys(schema, values, overrides)
@@ -99,7 +99,7 @@ def opened_job(
         cluster.joined(cfg.cluster if isinstance(cfg, ResumableConfig) else None),
         ExitStack() as cleanup,
     ):
-        cleanup.enter_context(cautions.gathering())
+        cleanup.enter_context(warning_log.gathering())
         if jax.process_index() == 0:
             cleanup.enter_context(claimed(folder))
             if not resumed:
@@ -112,7 +112,9 @@ def opened_job(
             cfg = parse_config(schema, values)
         choices = {k: v for k, v in settings.runtime.choices.items() if not k.startswith("hydra/")}
         try:
-            yield Job(recipe, folder, values, cfg, overrides, choices, cleanup, resumed, cautions)
+            yield Job(
+                recipe, folder, values, cfg, overrides, choices, cleanup, resumed, warning_log
+            )
         except KeyboardInterrupt:
             cleanup.pop_all()  # wait for no upload
             raise

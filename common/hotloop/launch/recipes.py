@@ -21,11 +21,11 @@ from hotloop.inputs import InputError
 from hotloop.launch import device
 from hotloop.launch.auto.choice import without_auto
 from hotloop.launch.builds import Builds, MemberConfigs
-from hotloop.launch.command import for_hydra, run_command
+from hotloop.launch.command_line.command import for_hydra, run_command
 from hotloop.launch.completion import completed, with_init
 from hotloop.launch.composing import Configs, resolved, share_configs
 from hotloop.launch.config import Config, RunConfig, parse_config
-from hotloop.launch.ending import exit_unless_well, say_finished
+from hotloop.launch.ending import exit_on_failure, say_finished
 from hotloop.launch.job import Job, opened_job, without_resumable_keys
 from hotloop.launch.members import Members
 from hotloop.launch.objectives import require_objective, scalars_of
@@ -102,14 +102,14 @@ class Recipe:
                 require_objective(job, lambda: scalars_of(task, task.start(cfg), schedule))
                 self._train(cfg, task, run)
             except RunFailed:
-                exit_unless_well(run)  # a signal or a NaN is the cause of whatever followed
+                exit_on_failure(run)  # a signal or a NaN is the cause of whatever followed
                 raise
             if not (run.finished or run.has_ended):
                 log.warning(
                     "There are no results: main must run its loop to the end within "
                     "`with run.watching(task.loop)`, or call `task.finish(run)`."
                 )
-        exit_unless_well(run)
+        exit_on_failure(run)
         return run.score
 
     def _run_sweep(self, job: Job) -> float | None:

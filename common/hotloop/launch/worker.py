@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from hotloop.launch.workload import Workload
 from hotloop.loop import NonFiniteError
-from hotloop.measure.timeline import Unavailable
+from hotloop.measure.watching.timeline import Unavailable
 from hotloop.terminal import one_message
 
 Use = Callable[[Workload], NoReturn]

@@ -29,7 +29,7 @@ Until = Callable[[Any, Any], ArrayLike]
 STEPS_SCOPE = "hotloop_steps"  # names a GPU's loop over the steps, in profiles and in a plan
 
 
-class Tally(NamedTuple):
+class MetricRows(NamedTuple):
     """The metrics of a chunk under way."""
 
     start: jax.Array
@@ -39,7 +39,7 @@ class Tally(NamedTuple):
 
 class Carry(NamedTuple):
     state: PyTree
-    tally: Tally
+    recorded: MetricRows
 
 
 class Summary(NamedTuple):
@@ -69,7 +69,7 @@ class Program:
         keys, start = jax.random.split(key), jnp.asarray(start, jnp.int32)
         _, metrics = jax.eval_shape(self.take_step, state, data, keys, start)
         per_step = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), metrics)
-        return Carry(jax.tree.map(jnp.copy, state), Tally(start, jnp.int32(0), per_step)), keys
+        return Carry(jax.tree.map(jnp.copy, state), MetricRows(start, jnp.int32(0), per_step)), keys
 
     def take_step(
         self, state: PyTree, data: PyTree, keys: jax.Array, number: ArrayLike
@@ -85,9 +85,9 @@ class Program:
         return streamed_batches(data, number), step_key
 
     def advance(self, carry: Carry, data: PyTree, keys: jax.Array) -> Carry:
-        state, tally = carry
-        state, metrics = self.take_step(state, data, keys, tally.start + tally.taken)
-        return Carry(state, _record(tally, metrics))
+        state, recorded = carry
+        state, metrics = self.take_step(state, data, keys, recorded.start + recorded.taken)
+        return Carry(state, _record(recorded, metrics))
 
     def summarize(
         self, carry: Carry, data: PyTree, steps: ArrayLike, complete: ArrayLike = True
@@ -164,7 +164,7 @@ class Program:
 
     def _lean_steps(self, carry: Carry, data: PyTree, keys: jax.Array, length: int) -> Carry:
         """The same as `length` times `advance`, with fewer kernels in each step."""
-        start = carry.tally.start
+        start = carry.recorded.start
         numbers = start + jnp.arange(length, dtype=jnp.int32)
         ahead = None
         if self.sample:
@@ -178,7 +178,7 @@ class Program:
 
         with jax.named_scope(STEPS_SCOPE):
             state, per_step = scan_packed(take_step, carry.state, (numbers, ahead), self.unroll)
-        return Carry(state, Tally(start, jnp.int32(length), per_step))
+        return Carry(state, MetricRows(start, jnp.int32(length), per_step))
 
     def whole(self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule) -> Solution:
         """Scans inside a while loop: a GPU consults the host once a chunk, not once a step."""
@@ -258,11 +258,13 @@ def _keys_for(keys: jax.Array, number: ArrayLike) -> tuple[jax.Array, jax.Array]
 
 
 @jax.jit
-def _record(tally: Tally, metrics: PyTree) -> Tally:
+def _record(recorded: MetricRows, metrics: PyTree) -> MetricRows:
     def write(rows: jax.Array, row: jax.Array) -> jax.Array:
         row = jnp.asarray(row, rows.dtype)
         return lax.dynamic_update_index_in_dim(
-            rows, row, tally.taken, axis=0, allow_negative_indices=False
+            rows, row, recorded.taken, axis=0, allow_negative_indices=False
         )
 
-    return Tally(tally.start, tally.taken + 1, jax.tree.map(write, tally.per_step, metrics))
+    return MetricRows(
+        recorded.start, recorded.taken + 1, jax.tree.map(write, recorded.per_step, metrics)
+    )

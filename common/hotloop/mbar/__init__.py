@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from hotloop.mbar.as_pymbar import MBAR
+from hotloop.mbar.checks.overlap import MBARError, OverlapWarning
 from hotloop.mbar.differentiable import (
     SolveStatus,
     expectations,
@@ -10,10 +11,9 @@ from hotloop.mbar.differentiable import (
     reweighted_free_energies,
 )
 from hotloop.mbar.estimate import Estimate, Measured
-from hotloop.mbar.overlap import MBARError, OverlapWarning
-from hotloop.mbar.profile import Profile
+from hotloop.mbar.estimators.profile import Profile
+from hotloop.mbar.frames.timeseries import Equilibration, equilibration
 from hotloop.mbar.solving import solve
-from hotloop.mbar.timeseries import Equilibration, equilibration
 
 if TYPE_CHECKING:
     from hotloop.mbar.as_alchemlyb import Estimator as Estimator

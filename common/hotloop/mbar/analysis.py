@@ -7,20 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from hotloop.mbar import cautions, labels, stability
-from hotloop.mbar.barrier import Barrier, barrier
 from hotloop.mbar.bootstrap import replicate
-from hotloop.mbar.cross_checks import Convergence, Partial, mbar_of_part, over_time
-from hotloop.mbar.curves import Curve, Total, bar_steps, by_bar, by_mbar, by_ti, stretches
+from hotloop.mbar.checks import agreement, labels, stability
+from hotloop.mbar.checks.cross_checks import Convergence, Partial, mbar_of_part, over_time
+from hotloop.mbar.checks.overlap import MBARError, OverlapWarning
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimate import Estimate, Measured
+from hotloop.mbar.estimators.barrier import Barrier, barrier
+from hotloop.mbar.estimators.curves import (
+    Curve,
+    Total,
+    bar_steps,
+    by_bar,
+    by_mbar,
+    by_ti,
+    stretches,
+)
+from hotloop.mbar.estimators.profile import Profile, histogram
+from hotloop.mbar.estimators.quadrature import Slopes
+from hotloop.mbar.estimators.repeats import Spread
+from hotloop.mbar.frames.origins import Mask
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.origins import Mask
-from hotloop.mbar.overlap import MBARError, OverlapWarning
-from hotloop.mbar.profile import Profile, histogram
-from hotloop.mbar.quadrature import Slopes
-from hotloop.mbar.repeats import Spread
-from hotloop.mbar.simulation import Simulation
 
 MOST_STATES_PAIRED = 1000
 
@@ -142,7 +150,7 @@ def analyse(
         bins = histogram(mixture, simulation.coordinates_near(edges), edges, np.zeros(1))
         found.warnings += bins.require_reached()
         found.profile, found.barrier = bins.profile(), barrier(bins, simulation.periods)
-    found.warnings += cautions.unsampled(simulation)
+    found.warnings += agreement.unsampled(simulation)
 
     likeness = 1.0 if simulation.labelled else labels.likeness(mixture)
     if abs(likeness) < labels.UNRELATED:
@@ -150,11 +158,11 @@ def analyse(
     if likeness < labels.DOUBTFUL:
         found.warnings.append(labels.MISLABELLED)
     if found.bar:
-        found.warnings += cautions.bar_disagrees(mixture, found.bar)
+        found.warnings += agreement.bar_disagrees(mixture, found.bar)
     if replicates:
         rows = replicate(mixture, replicates, seed, signals)
         found.bootstrap_df = rows.std(axis=0, ddof=1) if len(rows) > 1 else None
-        found.warnings += cautions.of_bootstrap(mixture, estimate.df, rows, replicates)
+        found.warnings += agreement.of_bootstrap(mixture, estimate.df, rows, replicates)
     _check_in_parts(found, mbar_of_part(mixture, simulation.origins), parts, signals)
     return found
 
@@ -163,16 +171,16 @@ def analyse_without_mbar(simulation: Simulation, parts: int, signals: Sized = ()
     """By BAR where neighbours' energies link all the states, and else by TI."""
     found = _by_neighbours(simulation)
     whole = {name: curve for name, curve in found.curves.items() if np.isfinite(curve.total).all()}
-    gaps = cautions.gaps(simulation, found.bar) if found.bar else []
+    gaps = agreement.gaps(simulation, found.bar) if found.bar else []
     if not whole:
         raise MBARError(gaps[0] if gaps else "BAR and TI need two states, with two samples each.")
     found.curves = whole | found.curves
     found.warnings += gaps
     if found.estimator == "BAR" and found.bar:
-        found.warnings += cautions.poor_neighbours(simulation, found.bar)
+        found.warnings += agreement.poor_neighbours(simulation, found.bar)
     elif found.slopes:
-        found.warnings += cautions.too_few_windows(found.slopes, found.curve.total)
-    found.warnings += cautions.unsampled(simulation)
+        found.warnings += agreement.too_few_windows(found.slopes, found.curve.total)
+    found.warnings += agreement.unsampled(simulation)
 
     def of_part(kept: Mask) -> Total:
         if found.estimator == "TI":

@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from hotloop.inputs import InputError
 from hotloop.mbar import bootstrap
+from hotloop.mbar.checks.overlap import MBARError, OverlapWarning
 from hotloop.mbar.energies import Energies, Floats, Integers, as_floats
 from hotloop.mbar.estimate import Estimate
-from hotloop.mbar.moments import Moments, moments
-from hotloop.mbar.overlap import MBARError, OverlapWarning
+from hotloop.mbar.estimators.moments import Moments, moments
 from hotloop.mbar.problem import Problem
 from hotloop.mbar.solvers import SolverName
 

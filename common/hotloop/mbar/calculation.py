@@ -12,9 +12,9 @@ from hotloop.files import expanded
 from hotloop.inputs import InputError, NonNegative, Positive
 from hotloop.mbar import readers
 from hotloop.mbar.energies import Energies, Floats
-from hotloop.mbar.moments import ONLY_DIFFERENCES, has_whole_energies
+from hotloop.mbar.estimators.moments import ONLY_DIFFERENCES, has_whole_energies
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.readers import Source
-from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, kt_in
 
 MAX_PARTS = 1000

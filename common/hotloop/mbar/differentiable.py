@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 from hotloop.inputs import InputError
 from hotloop.loop import Status
 from hotloop.mbar import start
+from hotloop.mbar.checks.overlap import LEAST_SHARED, NO_SAMPLES
 from hotloop.mbar.energies import require_shape
-from hotloop.mbar.overlap import LEAST_SHARED, NO_SAMPLES
 from hotloop.mbar.problem import MAX_ITERATIONS, TOLERANCE, compiled
 from hotloop.mbar.samples import Samples, ridge
 from hotloop.mbar.solvers import unevaluated

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hotloop.inputs import InputError
-from hotloop.mbar import labels, overlap
 from hotloop.mbar.bootstrap import replicate
+from hotloop.mbar.checks import labels, overlap
 from hotloop.mbar.energies import Energies, Floats, Integers, as_floats, column_blocks, require_size
+from hotloop.mbar.estimators.moments import ONLY_DIFFERENCES, has_whole_energies, moments
+from hotloop.mbar.estimators.profile import Profile, histogram
 from hotloop.mbar.mixture import OUT_OF_REACH, Mixture
-from hotloop.mbar.moments import ONLY_DIFFERENCES, has_whole_energies, moments
-from hotloop.mbar.profile import Profile, histogram
 
 
 class Measured(NamedTuple):
@@ -52,14 +52,14 @@ class Estimate:
         energies, sampled = mixture.energies, len(mixture.f)
         unsampled = np.flatnonzero(energies.N_k == 0)
         f, gram, effective = _extended(mixture, energies.u_kn[unsampled])
-        cautions = overlap.require_reached(energies, unsampled, effective[sampled:])
+        doubts = overlap.require_reached(energies, unsampled, effective[sampled:])
         errors = mixture.difference_errors(gram)
-        cautions += overlap.poor_overlap(mixture, errors[:sampled, :sampled])
+        doubts += overlap.poor_overlap(mixture, errors[:sampled, :sampled])
 
         states = np.argsort(np.r_[energies.sampled, unsampled])
         f, effective, both = f[states], effective[states], np.ix_(states, states)
         chances = gram[both] * energies.N_k
-        return cls(f - f[0], errors[both], chances, effective, iterations, cautions, mixture, order)
+        return cls(f - f[0], errors[both], chances, effective, iterations, doubts, mixture, order)
 
     def perturbed(self, u_ln: ArrayLike) -> Measured:
         """f_l - f_0 of new states, from a row of the samples' energies for each."""

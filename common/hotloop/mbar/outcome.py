@@ -9,11 +9,11 @@ import numpy as np
 
 from hotloop.mbar.analysis import Analysis, analyse, analyse_without_mbar
 from hotloop.mbar.calculation import Calculation, Part
-from hotloop.mbar.curves import Total
+from hotloop.mbar.checks.overlap import MBARError
 from hotloop.mbar.energies import Energies
+from hotloop.mbar.estimators.curves import Total
+from hotloop.mbar.estimators.repeats import Spread, added
 from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.overlap import MBARError
-from hotloop.mbar.repeats import Spread, added
 
 Solved = tuple[Mixture, int]  # with its iterations
 

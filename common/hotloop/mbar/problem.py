@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import AfterValidator
 
 from hotloop.loop import Loop, Status
+from hotloop.mbar.checks.overlap import no_convergence
 from hotloop.mbar.energies import Energies, Floats
 from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.overlap import no_convergence
 from hotloop.mbar.samples import Samples, pack
 from hotloop.mbar.solvers import SOLVERS, Point, SolverName, unevaluated
 from hotloop.mbar.start import first_guess

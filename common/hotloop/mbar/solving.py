@@ -5,9 +5,9 @@ import warnings
 from numpy.typing import ArrayLike
 
 from hotloop.inputs import InputError
+from hotloop.mbar.checks.overlap import OverlapWarning
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.estimate import Estimate
-from hotloop.mbar.overlap import OverlapWarning
 from hotloop.mbar.problem import MAX_ITERATIONS, TOLERANCE, Problem
 from hotloop.mbar.solvers import SOLVERS, SolverName
 

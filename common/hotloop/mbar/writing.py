@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hotloop.mbar import plots, report
-from hotloop.mbar.curves import Total
+from hotloop.mbar.estimators.curves import Total
 from hotloop.mbar.outcome import Outcome
+from hotloop.mbar.report import plots, tables
 from hotloop.mbar.units import kt_in
-from hotloop.plots import free_energies as figures
+from hotloop.plots import free_energies
 from hotloop.plots.painter import Drawing
 from hotloop.run import Recorder
 
@@ -32,25 +32,25 @@ class Row(NamedTuple):
 def write_outcome(outcome: Outcome, run: Recorder) -> None:
     unit, drawings = outcome.calculation.unit, dict[str, Drawing]()
     if only := outcome.only:
-        report.write_tables(only, unit, run.folder)
-        run.show(report.summary(only, unit))
+        tables.write_tables(only, unit, run.folder)
+        run.show(tables.summary(only, unit))
         run.finish(outcome.result(), **plots.drawings(only, unit))
         return
 
     analyses, scale = outcome.analyses(), kt_in(unit, outcome.temperature)
     for place, analysis in zip(_folders(analyses, run.folder), analyses.values(), strict=True):
         (run.folder / place).mkdir(parents=True, exist_ok=True)
-        report.write_tables(analysis, unit, run.folder / place)
+        tables.write_tables(analysis, unit, run.folder / place)
         drawings |= {str(place / k): x for k, x in plots.drawings(analysis, unit).items()}
     rows = _rows(outcome)
-    report.write_csv(run.folder / "legs.csv", _numbers(rows, scale), unit)
+    tables.write_csv(run.folder / "legs.csv", _numbers(rows, scale), unit)
     run.show(_summary(outcome, rows, scale))
     panels = []
     for each in outcome.segments:
         shown = each.repeats() if len(each.spread.repeats) > 1 else each.estimators()
         panels.append((each.name, [*shown], scale * np.array([*shown.values(), each.spread.mean])))
-    title = f"{_formula(outcome)} = {report.with_error(outcome.total, scale)} {unit}"
-    run.finish(outcome.result(), legs=partial(figures.legs, panels, title, unit), **drawings)
+    title = f"{_formula(outcome)} = {tables.with_error(outcome.total, scale)} {unit}"
+    run.finish(outcome.result(), legs=partial(free_energies.legs, panels, title, unit), **drawings)
 
 
 def _rows(outcome: Outcome) -> list[Row]:
@@ -88,22 +88,22 @@ def _numbers(rows: list[Row], scale: float) -> dict[str, Any]:
 def _summary(outcome: Outcome, rows: list[Row], scale: float) -> str:
     columns: dict[str, list[Any]] = {
         "": [" ".join(filter(None, row[:3])) for row in rows],
-        "free energy": [report.with_error(row.total, scale) for row in rows],
+        "free energy": [tables.with_error(row.total, scale) for row in rows],
     }
     if not np.isnan(spreads := [scale * row.spread for row in rows]).all():
         columns["spread"] = spreads
     for name, totals in _by_estimator(rows).items():
-        columns[name] = [report.with_error(total, scale) for total in totals]
+        columns[name] = [tables.with_error(total, scale) for total in totals]
     lines = [
         f"\nFrom each first state to the last, in {outcome.calculation.unit}:\n",
-        report.table(columns),
-        f"\n{_formula(outcome)}: {report.in_every_unit(outcome.total, outcome.temperature)}",
-        *report.enthalpy_and_entropy(outcome.enthalpy_and_entropy(), outcome.temperature),
+        tables.table(columns),
+        f"\n{_formula(outcome)}: {tables.in_every_unit(outcome.total, outcome.temperature)}",
+        *tables.enthalpy_and_entropy(outcome.enthalpy_and_entropy(), outcome.temperature),
         "",
     ]
     for name, analysis in outcome.analyses().items():
         first, last = (analysis.simulation.energies.names[k] for k in analysis.ends)
-        notes = [f"{name or 'It'} runs from {first} to {last}.", *report.notes(analysis)]
+        notes = [f"{name or 'It'} runs from {first} to {last}.", *tables.notes(analysis)]
         lines.append(textwrap.fill(" ".join(notes), 100, subsequent_indent="  "))
     return "\n".join(lines) + "\n"
 

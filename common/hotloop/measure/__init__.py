@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from hotloop.measure.diagnosis import Diagnosis, diagnose
+    from hotloop.measure.diagnosis.diagnose import Diagnosis, diagnose
     from hotloop.measure.timing import Times, race
-    from hotloop.measure.watching import Activity, watch
+    from hotloop.measure.watching.activity import Activity, watch
 
 __all__ = ["Activity", "Diagnosis", "Times", "diagnose", "race", "watch"]
 

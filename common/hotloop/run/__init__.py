@@ -3,8 +3,8 @@
 from hotloop.inputs import InputError
 from hotloop.loop.results import Start
 from hotloop.run.changes import MayChange
+from hotloop.run.checkpointing.restoring import restore
 from hotloop.run.recorder import Recorder
-from hotloop.run.restoring import restore
 from hotloop.run.results import RunFailed
 from hotloop.run.task import Task
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from hotloop.loop import Timing
-from hotloop.run.metrics import Row
+from hotloop.run.reporting.metrics import Row
 from hotloop.run.stored import Origin
 
 

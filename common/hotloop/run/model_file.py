@@ -16,13 +16,13 @@ from hotloop.files import atomic_write
 from hotloop.inputs import InputError, first_line
 from hotloop.keys import to_numpy
 from hotloop.reading import parse_description
-from hotloop.run.arrays import named_arrays, restore_into
+from hotloop.run.checkpointing.arrays import named_arrays, restore_into
 from hotloop.run.probe import Probe, fixed_bytes
 
 FILE, FORMAT = "model.safetensors", 2
 
 
-class Description(BaseModel):
+class WeightsMetadata(BaseModel):
     format: int
     probe: Probe | None = None
     probe_shape: tuple[int, ...] = ()
@@ -34,7 +34,7 @@ class OtherModel(InputError):
 
 def save_model(model: Any, folder: Path, input_shape: tuple[int, ...] | None = None) -> None:
     """With the shape of the bytes that `model` is called on, `load_model` can tell another."""
-    model, description = jax.device_get(model), Description(format=FORMAT)
+    model, description = jax.device_get(model), WeightsMetadata(format=FORMAT)
     if input_shape:
         description.probe = Probe.of(_called, model, fixed_bytes(*input_shape))
         description.probe_shape = input_shape
@@ -57,11 +57,11 @@ def load_model(template: Any, folder: Path) -> Any:
     return model
 
 
-def description_in(folder: Path) -> Description:
+def description_in(folder: Path) -> WeightsMetadata:
     if not (path := folder / FILE).is_file():
         raise InputError(f"{folder} has no {FILE}: name the folder of a run that has ended")
     with _opened(path) as file:
-        return parse_description(file.metadata()["hotloop"], Description, FORMAT)
+        return parse_description(file.metadata()["hotloop"], WeightsMetadata, FORMAT)
 
 
 def read_description(path: Path) -> dict[str, Any]:

@@ -21,25 +21,25 @@ from hotloop.inputs import InputError
 from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
 from hotloop.loop.engine import Observer
 from hotloop.run import folder as files
-from hotloop.run.arrays import from_first_process
-from hotloop.run.cautions import Cautions
 from hotloop.run.changes import MayChange
-from hotloop.run.checkpointer import Checkpointer, require_ahead
-from hotloop.run.identity import Identity
+from hotloop.run.checkpointing.arrays import from_first_process
+from hotloop.run.checkpointing.checkpointer import Checkpointer, require_ahead
+from hotloop.run.checkpointing.identity import Identity
+from hotloop.run.checkpointing.saver import Saved, Saver
+from hotloop.run.checkpointing.weights import Declared
 from hotloop.run.loggers import Console, Labels, Logger, RunInfo
-from hotloop.run.media import is_number, save_media
-from hotloop.run.metrics import scalars
 from hotloop.run.objective import objective_label, objective_of
-from hotloop.run.outputs import Outputs
-from hotloop.run.plots import Plot
+from hotloop.run.reporting.media import is_number, save_media
+from hotloop.run.reporting.metrics import scalars
+from hotloop.run.reporting.outputs import Outputs
+from hotloop.run.reporting.plots import Plot
 from hotloop.run.results import describe_run, read_result, strict_json
-from hotloop.run.saver import Saved, Saver
 from hotloop.run.signals import deferring_signals
 from hotloop.run.stored import as_stored, open_run
 from hotloop.run.unlogged import Unlogged
 from hotloop.run.utilization import Meter
+from hotloop.run.warning_log import WarningLog
 from hotloop.run.watching import Watch, Wishes, watching_all
-from hotloop.run.weights import Declared
 
 LOADER_MATTERS_FROM = 0.1  # of the run's time
 
@@ -92,7 +92,7 @@ class Recorder:
         self.failure: NonFiniteError | None = None
         self.score: float | None = None  # the objective's value, once finished
         self.finished = False
-        self.cautions = Cautions(self.folder)
+        self.warning_log = WarningLog(self.folder)
         self.wishes = Wishes(save_seconds, utilization, trace, self.labels.member)
         self.watch = Watch([], Meter(False, None), Saver([], None))
 
@@ -119,7 +119,7 @@ class Recorder:
         if not self.writes:
             return
         with ExitStack() as stack:
-            stack.enter_context(self.cautions.gathering())
+            stack.enter_context(self.warning_log.gathering())
             self._outputs.claim(stack, member=self.labels.member)
             if self.resumed:
                 self._may_change.check(open_run(self.folder).config, self.config, self.folder)
@@ -263,7 +263,7 @@ class Recorder:
         """Wait for the plots. result.json is last, as the sign that all is there."""
         self._outputs.plots.save()
         own = record["result"].get("warnings", ())
-        record = record | {"warnings": [*self.cautions.messages, *map(str, own)]}
+        record = record | {"warnings": [*self.warning_log.messages, *map(str, own)]}
         self._outputs.save_result(record)
         self.logger.finish(record)
         if not self.labels.member:
@@ -275,7 +275,7 @@ class Recorder:
     def saved(self) -> Saved | None:
         def saving(step: int) -> Callable[[], None]:
             rows = self._outputs.metrics.rows
-            return self._checkpointer.saving(step, rows, self.cautions.messages)
+            return self._checkpointer.saving(step, rows, self.warning_log.messages)
 
         return Saved(self._checkpointer, saving) if self._checkpointer.keep else None
 
@@ -327,7 +327,7 @@ class Recorder:
             self.last, self._earlier = last, last.timing
         if not self.writes:
             return bool(last)
-        self.cautions.add(warnings)
+        self.warning_log.add(warnings)
         self._outputs.go_back(rows, loses_rows=damage or not last)
         if last:
             level = logging.WARNING if damage else logging.INFO

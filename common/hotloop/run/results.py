@@ -12,7 +12,7 @@ from hotloop.inputs import InputError
 from hotloop.loop import Chunk
 from hotloop.reading import parse_description
 from hotloop.run.folder import RESULT_FILE
-from hotloop.run.metrics import python_number
+from hotloop.run.reporting.metrics import python_number
 
 RESULT_FORMAT = 1
 MAX_BYTES = 2**28

@@ -7,8 +7,8 @@ from typing import Any
 
 from hotloop.loop import Loop
 from hotloop.loop.results import Start
+from hotloop.run.checkpointing.weights import Declared
 from hotloop.run.recorder import Recorder
-from hotloop.run.weights import Declared
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from hotloop.loop import Chunk, Status
-from hotloop.measure.nvml import LAG_S, Nvml
-from hotloop.measure.timeline import Unavailable
-from hotloop.measure.tracer import Tracer, when_a_run_begins
+from hotloop.measure.watching.nvml import LAG_S, Nvml
+from hotloop.measure.watching.timeline import Unavailable
+from hotloop.measure.watching.tracer import Tracer, when_a_run_begins
 
 TRACE_COLUMN, NVML_COLUMN = "device_busy", "nvml_utilization"
 WINDOW_CHUNKS, WINDOW_S = 2, 1.0  # a traced window ends at whichever comes first

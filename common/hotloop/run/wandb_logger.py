@@ -21,7 +21,7 @@ from hotloop.inputs import Positive
 from hotloop.loop import Timing
 from hotloop.run.folder import flattened
 from hotloop.run.loggers import Console, RunInfo
-from hotloop.run.metrics import Row
+from hotloop.run.reporting.metrics import Row
 from hotloop.run.signature import is_signed, signature_of
 
 START_WAIT_S = 5  # a start that ran beside the first chunks would slow them

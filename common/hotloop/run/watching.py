@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import jax
 
 from hotloop.loop import Loop
-from hotloop.run.saver import Saved, Saver
+from hotloop.run.checkpointing.saver import Saved, Saver
 from hotloop.run.signals import ending_on_signals
 from hotloop.run.utilization import Meter
 

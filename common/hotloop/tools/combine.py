@@ -12,8 +12,8 @@ from hotloop.compilation import set_compilation_cache
 from hotloop.files import expanded, require_absent, save_figure, save_json
 from hotloop.flows import storage
 from hotloop.flows.api import FitWarning
-from hotloop.flows.combination import Joint, combine
-from hotloop.flows.report import moments
+from hotloop.flows.joint.combination import Joint, combine
+from hotloop.flows.results.report import moments
 from hotloop.terminal import ending_on_ctrl_c, one_message, outliving_the_reader
 
 FILES = "joint.json", "corner.png", storage.FILE_NAME

@@ -13,7 +13,7 @@ from hotloop.startup import end_at_once
 
 from hotloop.files import expanded, require_absent, shipped_recipes
 from hotloop.inputs import InputError
-from hotloop.launch.arguments import key_of
+from hotloop.launch.command_line.arguments import key_of
 from hotloop.launch.recipes import load_work
 from hotloop.launch.worker import Loader, WorkerFailed
 from hotloop.terminal import one_message, outliving_the_reader

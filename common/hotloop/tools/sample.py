@@ -15,10 +15,10 @@ from hotloop.inputs import InputError
 from hotloop.launch.config import parse_config
 from hotloop.launch.gate import admitted, require_known_targets
 from hotloop.launch.recipes import Recipe, names_in, recipe_among
-from hotloop.run import media
 from hotloop.run.folder import CONFIG_FILE, RESULT_FILE
 from hotloop.run.loggers import printable
 from hotloop.run.model_file import OtherModel, description_in, load_model
+from hotloop.run.reporting import media
 from hotloop.run.results import read_result
 from hotloop.run.stored import Origin, StoredRun, open_run, run_folder_of
 from hotloop.terminal import one_message, outliving_the_reader

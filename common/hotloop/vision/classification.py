@@ -8,7 +8,7 @@ import jax
 from jax.sharding import Mesh
 
 from hotloop.run import Recorder
-from hotloop.run.warm_start import Donor, Match
+from hotloop.run.checkpointing.warm_start import Donor, Match
 from hotloop.vision import models, saved, transfer
 from hotloop.vision.data import Data, Dataset, Examples, sample_batch
 from hotloop.vision.network import Network, Trained

@@ -12,13 +12,13 @@ import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from hotloop.inputs import InputError
-from hotloop.vision import timm_config
 from hotloop.vision.classification import network_for
 from hotloop.vision.data import Dataset
-from hotloop.vision.hub import locate
 from hotloop.vision.models import require_fit
 from hotloop.vision.network import Network, Trained
 from hotloop.vision.resnet import ResNet
+from hotloop.vision.timm import preprocessing
+from hotloop.vision.timm.hub import locate
 
 MAX_BYTES = 4 * 2**30
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
@@ -54,7 +54,7 @@ def initializer(
     if getattr(model, "family", None) != "imagenet":  # a copy of our ResNet is as good
         raise InputError("pretrained needs model=resnet18, resnet34 or resnet50")
     weights = locate(source)
-    model = timm_config.as_trained(model, weights)
+    model = preprocessing.as_trained(model, weights)
     variables = load_into(require_fit(model, images), model, weights)
     return model, lambda key: variables
 

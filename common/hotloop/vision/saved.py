@@ -32,7 +32,7 @@ from hotloop.vision.network import Network, Pixels
 from hotloop.vision.resnet import ResNet
 
 if TYPE_CHECKING:
-    from hotloop.vision.timm_config import Preprocessing
+    from hotloop.vision.timm.preprocessing import Preprocessing
 
 FORMAT = 4
 FILE_NAME = model_file.FILE
@@ -41,7 +41,7 @@ _OURS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "resnet": ResNet}
 log = logging.getLogger(__name__)
 
 
-class Description(BaseModel):
+class ClassifierMetadata(BaseModel):
     format: int
     model: str  # a name in _OURS, or the import path of the user's own
     arguments: dict[str, Any]
@@ -127,7 +127,7 @@ def load_model(path: str | os.PathLike[str], trust: str | None = None) -> Any:
     return model.restored(variables) if isinstance(model, Network) else (model, variables)
 
 
-def target_of(about: Description) -> str:
+def target_of(about: ClassifierMetadata) -> str:
     """The import path of its class."""
     kind = _OURS.get(about.model)
     return f"{kind.__module__}.{kind.__name__}" if kind else about.model
@@ -138,14 +138,14 @@ def is_ours(path: Path) -> bool:
         return "hotloop" in (file.metadata() or {})
 
 
-def description_of(path: Path) -> Description:
+def description_of(path: Path) -> ClassifierMetadata:
     """Reading it runs no code."""
     if not path.is_file():
         raise InputError(f"there is no saved model at {path}")
     with _opened(path) as file:
         if "hotloop" not in (metadata := file.metadata() or {}):
             raise InputError("it was not saved by an image recipe")
-        return parse_description(metadata["hotloop"], Description, FORMAT)
+        return parse_description(metadata["hotloop"], ClassifierMetadata, FORMAT)
 
 
 @contextmanager
@@ -184,7 +184,7 @@ def _of_module(model: nn.Module) -> dict[str, Any]:
     return {"model": name, "arguments": arguments}
 
 
-def _build(about: Description, trusted: str | None) -> Any:
+def _build(about: ClassifierMetadata, trusted: str | None) -> Any:
     if about.model not in _OURS and about.model != trusted:
         raise InputError(
             f"it needs the class {about.model}. If that is yours, add --trust {about.model}"

@@ -8,7 +8,8 @@ from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.run.folder import CONFIG_FILE
 from hotloop.run.stored import open_run, run_folder_of
-from hotloop.vision import hub, saved
+from hotloop.vision import saved
+from hotloop.vision.timm import hub
 
 _SCALING = "rgb", "mean", "std"  # of a ResNet
 
@@ -51,7 +52,7 @@ class ImageSettings:
         return _from_unfinished(config, folder)
 
 
-def _from_saved(config: dict[str, Any], about: saved.Description) -> dict[str, Any]:
+def _from_saved(config: dict[str, Any], about: saved.ClassifierMetadata) -> dict[str, Any]:
     model, data = config["model"], config["data"]
     if _is_resnet(about.model) and _is_resnet(model["_target_"]) and about.arguments.get("rgb"):
         model = _scaling_in(about.arguments) | model

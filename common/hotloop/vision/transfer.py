@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from hotloop.inputs import InputError
-from hotloop.run.warm_start import Donor, Match
+from hotloop.run.checkpointing.warm_start import Donor, Match
 
 # The image recipes' states, and their saved models, keep a model's variables in these fields.
 _FIELD = re.compile(r"^state\.(params|frozen|batch_stats)\.((params|batch_stats)\.)?")

@@ -8,8 +8,8 @@ import numpy as np
 
 from hotloop.flows.backend import Floats, Integers
 from hotloop.flows.chain import Chain, NestedRun
-from hotloop.flows.estimates import Estimate
 from hotloop.flows.readers.table import LOG_LIKELIHOOD, LOGZERO, Table
+from hotloop.flows.results.estimates import Estimate
 
 
 def live_points(table: Table, weights: Floats) -> Floats | None:

@@ -13,9 +13,9 @@ from tabulate import tabulate
 
 from hotloop.inputs import InputError
 from hotloop.launch.auto.candidates import Candidate
-from hotloop.launch.auto.entrant import Entrant
 from hotloop.launch.auto.memory import Memory
-from hotloop.launch.auto.race import Outcome, Race
+from hotloop.launch.auto.race import Race, Standings
+from hotloop.launch.auto.trial import Trial
 from hotloop.launch.config import RunConfig, Section, parse_config
 from hotloop.launch.resumable import ResumableConfig, is_sweep
 from hotloop.launch.worker import Loader, Worker
@@ -81,12 +81,12 @@ def with_winner(
     return _running_as(winner, values)
 
 
-def _race(loader_for: LoaderFor, values: Values, config: RunConfig, budget_s: float) -> Outcome:
+def _race(loader_for: LoaderFor, values: Values, config: RunConfig, budget_s: float) -> Standings:
     with tempfile.TemporaryDirectory(prefix="hotloop-") as temporary:
 
         def start(candidate: Candidate) -> Worker:
             folder = Path(tempfile.mkdtemp(dir=temporary), "run")
-            return Worker(Entrant, loader_for(_running_as(candidate, values)), folder, quiet=True)
+            return Worker(Trial, loader_for(_running_as(candidate, values)), folder, quiet=True)
 
         began, race = time.monotonic(), Race(start, jax.default_backend(), budget_s)
         outcome = race.run(needs_scan=config.loop.whole or is_sweep(config))

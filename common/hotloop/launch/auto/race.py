@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from hotloop.launch.auto import candidates
 from hotloop.launch.auto.candidates import Candidate
-from hotloop.launch.auto.entrant import Probe, disagreement
+from hotloop.launch.auto.trial import Probe, disagreement
 from hotloop.launch.worker import Worker, WorkerFailed
 
 # On a GPU, float32 products use TF32, and each process picks its own algorithms.
@@ -23,7 +23,7 @@ PATIENCE, PATIENCE_S = 4, 20  # a candidate hangs if it takes 4 times what anoth
 log = logging.getLogger(__name__)
 
 
-class Outcome(NamedTuple):
+class Standings(NamedTuple):
     winner: Candidate | None  # None if no candidate could be timed
     speeds: dict[Candidate, float]  # steps a second
     losses: dict[Candidate, str]  # why each of the others has none
@@ -44,7 +44,7 @@ class Race:
         self._reference: tuple[Candidate, Probe] | None = None
         self._out_of_time = False
 
-    def run(self, *, needs_scan: bool) -> Outcome:
+    def run(self, *, needs_scan: bool) -> Standings:
         with self._stack:
             self._enter(candidates.modes(self._platform, needs_scan=needs_scan), self._at(0.7))
             entry_s = time.monotonic() - self._began
@@ -60,7 +60,7 @@ class Race:
                 self._time(FINAL_ROUNDS, min(self._at(1), time.monotonic() + FINAL_S))
             speeds = {candidate: self._speed(candidate) for candidate in self._laps}
             sources = self._reference[1].sources if self._reference else []
-            return Outcome(self._winner(), speeds, self._losses, sources, self._out_of_time)
+            return Standings(self._winner(), speeds, self._losses, sources, self._out_of_time)
 
     def _enter(self, entering: list[Candidate], deadline: float) -> None:
         """Load, compile and check these. Nothing is timed meanwhile.

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from hotloop.inputs import InputError
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.readers.arrays import oscillators, read_npz
 from hotloop.mbar.readers.sources import OUTPUT_NAME, Source
 from hotloop.mbar.readers.umbrella import Umbrella, read_umbrella
-from hotloop.mbar.simulation import Simulation
 
 __all__ = ["Source", "Umbrella", "oscillators", "outputs_in", "read", "read_source"]
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import MAX_ENERGIES, MAX_STATES, Energies, Floats, as_floats
-from hotloop.mbar.simulation import Simulation
-from hotloop.mbar.splicing import splice
+from hotloop.mbar.frames.simulation import Simulation
+from hotloop.mbar.frames.splicing import splice
 from hotloop.reading import Archive, match_name, open_npz
 
 

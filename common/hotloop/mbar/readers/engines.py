@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hotloop.inputs import InputError
-from hotloop.mbar.file_names import CHOOSE, is_equilibration
+from hotloop.mbar.frames.file_names import CHOOSE, is_equilibration
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.readers import gromacs, parsers
 from hotloop.mbar.readers.outputs import Output, assemble
 from hotloop.mbar.readers.sources import OUTPUT_NAME, files_in
-from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import agreed_temperature
 
 MAX_CHARACTERS = 2**32  # of one file, unpacked

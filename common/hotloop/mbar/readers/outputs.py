@@ -8,11 +8,11 @@ import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats, Integers, require_size
-from hotloop.mbar.file_names import CHOOSE
-from hotloop.mbar.origins import Mask, Origins
+from hotloop.mbar.frames.file_names import CHOOSE
+from hotloop.mbar.frames.origins import Mask, Origins
+from hotloop.mbar.frames.simulation import Gradients, Simulation
+from hotloop.mbar.frames.splicing import splice
 from hotloop.mbar.readers import pooling
-from hotloop.mbar.simulation import Gradients, Simulation
-from hotloop.mbar.splicing import splice
 
 SAME_LAMBDA = 5.1e-5  # engines print four decimals, but not always in both places
 DAMAGED, NO_ENERGY, NO_GRADIENT = "damaged lines", "with an energy missing", "with dH/dλ missing"

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from hotloop.inputs import InputError
-from hotloop.mbar import file_names
-from hotloop.mbar.file_names import CHOOSE
+from hotloop.mbar.frames import file_names
+from hotloop.mbar.frames.file_names import CHOOSE
 from hotloop.mbar.readers.outputs import Output
 from hotloop.mbar.readers.tables import as_output
 

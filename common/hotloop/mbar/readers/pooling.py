@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from hotloop.inputs import InputError
-from hotloop.mbar.file_names import CHOOSE, repeat_marks, roles, words
-from hotloop.mbar.origins import Origins
+from hotloop.mbar.frames.file_names import CHOOSE, repeat_marks, roles, words
+from hotloop.mbar.frames.origins import Origins
 
 LONGEST_GAP = 10  # frames that a restart may miss
 

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 
 from hotloop.files import expanded
 from hotloop.inputs import InputError
-from hotloop.mbar import file_names
+from hotloop.mbar.frames import file_names
 
 MAX_FILES = 100_000
 OUTPUT_NAME = re.compile(

@@ -12,8 +12,8 @@ from pyarrow import parquet
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats, grouping, require_size
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.readers.outputs import NO_ENERGY, Output, assemble, drawn_by
-from hotloop.mbar.simulation import Simulation
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import HEADER_WITHIN, first_lines, open_text, read_rows, split_cells
 

@@ -15,11 +15,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
 from hotloop.inputs import InputError, NonNegative
 from hotloop.mbar.energies import MAX_STATES, Energies, Floats, Integers, require_size
-from hotloop.mbar.origins import Origins
+from hotloop.mbar.frames.origins import Origins
+from hotloop.mbar.frames.simulation import Simulation, wrapped
+from hotloop.mbar.frames.splicing import splice
 from hotloop.mbar.readers import window_checks
 from hotloop.mbar.readers.series import NUMBER, Series, read_series
-from hotloop.mbar.simulation import Simulation, wrapped
-from hotloop.mbar.splicing import splice
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import open_text
 

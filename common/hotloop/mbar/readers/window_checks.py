@@ -6,7 +6,7 @@ import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats
-from hotloop.mbar.simulation import wrapped
+from hotloop.mbar.frames.simulation import wrapped
 
 
 def require_near_centres(energies: Energies) -> None:

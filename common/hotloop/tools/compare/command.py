@@ -10,10 +10,10 @@ from hydra.errors import HydraException
 
 from hotloop.files import save_figure, save_json
 from hotloop.inputs import InputError
-from hotloop.tools import recipe_options as tools
+from hotloop.tools import recipe_options
 from hotloop.tools.compare.comparison import FORMAT, Record, compare
-from hotloop.tools.compare.contestant import MODES
 from hotloop.tools.compare.picture import plot_comparison, plot_sweep
+from hotloop.tools.compare.runner import MODES
 from hotloop.tools.compare.table import comparison_table, sweep_table
 
 SWEEP_MODES = ("jit_host", "jit", "scan")
@@ -22,17 +22,17 @@ MOST_SWEEP_VALUES = 50
 
 def main(arguments: Sequence[str] | None = None, prog: str | None = None) -> None:
     options = _parser(prog).parse_intermixed_args(arguments)
-    with tools.ending_with_one_message():
+    with recipe_options.ending_with_one_message():
         _run(options)
 
 
 def _parser(prog: str | None) -> argparse.ArgumentParser:
-    parser = tools.parser_for("compare", prog, __doc__)
+    parser = recipe_options.parser_for("compare", prog, __doc__)
     add = parser.add_argument
     add("--sweep", metavar="KEY=A,B,...", help="compare at each value, as in batch_size=8,64,512")
     add(
         "--modes",
-        type=partial(tools.some_of, MODES, least=2),
+        type=partial(recipe_options.some_of, MODES, least=2),
         metavar="A,B,...",
         help=f"two or more of {','.join(MODES)}",
     )
@@ -48,21 +48,24 @@ def _parser(prog: str | None) -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> None:
-    recipe, name = tools.find_recipe(options.recipe), "sweep" if options.sweep else "compare"
+    recipe, name = (
+        recipe_options.find_recipe(options.recipe),
+        "sweep" if options.sweep else "compare",
+    )
     modes = options.modes or (SWEEP_MODES if options.sweep else MODES)
     if options.sweep:
         key, values = sweep_values(options.sweep)
         if not {"jit", "scan"} <= set(modes):
             raise InputError("a sweep sets scan against jit, so --modes needs both")
-    out = tools.out_folder("compare", options.out, f"{name}.json", f"{name}.png")
+    out = recipe_options.out_folder("compare", options.out, f"{name}.json", f"{name}.png")
 
     measure = partial(
-        compare, modes=modes, repeats=options.repeats, lap_s=options.seconds, say=tools.say
+        compare, modes=modes, repeats=options.repeats, lap_s=options.seconds, say=recipe_options.say
     )
     if options.sweep:
         record: Record = {"format": FORMAT, "key": key, "values": [], "points": []}
         for value in values:
-            tools.say(f"{key}={value}")
+            recipe_options.say(f"{key}={value}")
             point = measure(recipe, [*options.overrides, f"{key}={value}"])
             record["values"].append(value)
             record["points"].append(point)
@@ -76,7 +79,7 @@ def _run(options: argparse.Namespace) -> None:
         table, picture = comparison_table(record), plot_comparison(record)
     print(f"\n{table}\n", flush=True)
     save_figure(picture, out / f"{name}.png")
-    tools.say(f"{name}.json and {name}.png are in {out}")
+    recipe_options.say(f"{name}.json and {name}.png are in {out}")
 
 
 def sweep_values(sweep: str) -> tuple[str, list[str]]:

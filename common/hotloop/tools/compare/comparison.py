@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from hotloop.launch.worker import Worker
 from hotloop.loop import Timing
-from hotloop.measure.timeline import Timeline, Unavailable
-from hotloop.tools.compare.contestant import Contestant, Survey
+from hotloop.measure.watching.timeline import Timeline, Unavailable
 from hotloop.tools.compare.host_fed import LEAST_POOL
+from hotloop.tools.compare.runner import Runner, Survey
 from hotloop.tools.recipe_options import loader
 
 FORMAT = 1
@@ -43,7 +43,7 @@ def compare(
 
         def start(name: str, mode: str) -> Worker:
             load = loader(recipe, [*overrides, "compilation_cache=false"])
-            make = partial(Contestant, mode)
+            make = partial(Runner, mode)
             worker = Worker(make, load, Path(folder, name), quiet=name != "survey")
             return stack.enter_context(closing(worker))
 

@@ -14,8 +14,8 @@ from omegaconf import OmegaConf
 from hotloop.files import shipped
 from hotloop.inputs import InputError
 from hotloop.launch import Recipe, load_recipe
-from hotloop.launch.arguments import key_of
-from hotloop.launch.help import comments_for
+from hotloop.launch.command_line.arguments import key_of
+from hotloop.launch.command_line.help import comments_for
 from hotloop.tools.copying.modules import file_of
 from hotloop.tools.copying.project import IGNORED, QUICK_RUN, filled
 

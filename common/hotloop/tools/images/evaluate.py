@@ -11,12 +11,12 @@ from hotloop.compilation import set_compilation_cache
 from hotloop.files import expanded, save_csv, save_figure, save_json, shipped, shipped_recipes
 from hotloop.inputs import InputError
 from hotloop.launch import load_recipe
-from hotloop.launch.arguments import key_of, quoted
+from hotloop.launch.command_line.arguments import key_of, quoted
 from hotloop.plots.confusion import MOST_CLASSES_NAMED, plot_confusion
 from hotloop.plots.mistakes import MOST_DRAWN, Mistake, plot_mistakes
 from hotloop.run.stored import run_folder_of
 from hotloop.tools.images import evaluation
-from hotloop.tools.images.evaluation import Case, Outcome
+from hotloop.tools.images.evaluation import Case, Prediction
 from hotloop.tools.images.inference import classifier_for, parser_for
 from hotloop.tools.recipe_options import ending_with_one_message, out_folder
 from hotloop.vision.data import idx, load_folder
@@ -44,19 +44,19 @@ def main(prog: str | None = None) -> None:
         numbers = evaluation.numbers_by_name(classifier, sorted({case.label for case in cases}))
         known = [case for case in cases if case.label in numbers]
         out = out_folder("evaluate", args.out, *FILES)
-        if not (outcomes := evaluation.outcomes(classifier, known, numbers)):
+        if not (predictions := evaluation.predictions(classifier, known, numbers)):
             raise InputError("none of the images could be read")
 
         record = {"format": FORMAT, "model": args.model, "split": split}
-        record |= _scores(outcomes, classifier.classes)
+        record |= _scores(predictions, classifier.classes)
         record |= {
             "of_unknown_classes": len(cases) - len(known),
-            "unreadable": len(known) - len(outcomes),
+            "unreadable": len(known) - len(predictions),
             "trained_on": evaluation.trained_on(known, run_folder_of(expanded(args.model))),
         }
         _print(record)
-        _save_mistakes(outcomes, classifier.classes, out)
-        _save_confusion(outcomes, classifier.classes, out)
+        _save_mistakes(predictions, classifier.classes, out)
+        _save_confusion(predictions, classifier.classes, out)
         save_json(record, out / "evaluation.json")
         print(f"Results are in {out}", file=sys.stderr)
     if record["unreadable"]:
@@ -102,11 +102,11 @@ def _cases(classifier: Classifier, load: Any, split: str | None) -> tuple[str, l
     return split, cases
 
 
-def _scores(outcomes: list[Outcome], classes: list[str]) -> dict[str, Any]:
-    labels, predicted, losses = np.array([(x.label, x.predicted, x.loss) for x in outcomes]).T
+def _scores(predictions: list[Prediction], classes: list[str]) -> dict[str, Any]:
+    labels, predicted, losses = np.array([(x.label, x.predicted, x.loss) for x in predictions]).T
     right = labels == predicted
     return {
-        "examples": len(outcomes),
+        "examples": len(predictions),
         "loss": float(losses.mean()) if np.isfinite(losses).all() else None,
         "accuracy": float(right.mean()),
         "classes": {
@@ -132,8 +132,8 @@ def _print(record: dict[str, Any]) -> None:
         log.warning(message, f"{record['trained_on']:,}", cure)
 
 
-def _save_mistakes(outcomes: list[Outcome], classes: list[str], out: Path) -> None:
-    wrong = sorted((x for x in outcomes if x.label != x.predicted), key=lambda x: -x.loss)
+def _save_mistakes(predictions: list[Prediction], classes: list[str], out: Path) -> None:
+    wrong = sorted((x for x in predictions if x.label != x.predicted), key=lambda x: -x.loss)
     rows, worst = [("file", "true", "predicted", "probability", "loss")], list[Mistake]()
     for case, label, predicted, probability, loss in wrong:
         names = case.name, classes[label], classes[predicted]
@@ -144,8 +144,8 @@ def _save_mistakes(outcomes: list[Outcome], classes: list[str], out: Path) -> No
     save_figure(plot_mistakes(worst, len(wrong)), out / "mistakes.png")
 
 
-def _save_confusion(outcomes: list[Outcome], classes: list[str], out: Path) -> None:
-    pairs = np.array([(x.label, x.predicted) for x in outcomes])
+def _save_confusion(predictions: list[Prediction], classes: list[str], out: Path) -> None:
+    pairs = np.array([(x.label, x.predicted) for x in predictions])
     # Of very many classes, only those that occur.
     shown = np.unique(pairs) if len(classes) > MOST_CLASSES_NAMED else np.arange(len(classes))
     labels, predicted = np.searchsorted(shown, pairs).T

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from hotloop.inputs import InputError
-from hotloop.run.checkpoints import Checkpoints
+from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.tools.images.inference import log_probabilities, reader
 from hotloop.vision.data import Dataset, folder
 from hotloop.vision.data.census import WORDS
@@ -33,7 +33,7 @@ class Case(NamedTuple):
         return self.name
 
 
-class Outcome(NamedTuple):
+class Prediction(NamedTuple):
     case: Case
     label: int
     predicted: int
@@ -95,11 +95,13 @@ def numbers_by_name(classifier: Classifier, names: Sequence[str]) -> dict[str, i
     return numbers
 
 
-def outcomes(classifier: Classifier, cases: list[Case], numbers: dict[str, int]) -> list[Outcome]:
+def predictions(
+    classifier: Classifier, cases: list[Case], numbers: dict[str, int]
+) -> list[Prediction]:
     found = []
     for case, logs in log_probabilities(classifier, cases, lambda case: case.read()):
         label, best = numbers[case.label], int(logs.argmax())
-        found.append(Outcome(case, label, best, float(np.exp(logs[best])), -float(logs[label])))
+        found.append(Prediction(case, label, best, float(np.exp(logs[best])), -float(logs[label])))
     return found
 
 

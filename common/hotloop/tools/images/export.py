@@ -13,10 +13,11 @@ from hotloop.files import atomic_write, expanded, json_bytes, require_absent
 from hotloop.inputs import InputError, first_line
 from hotloop.terminal import one_message
 from hotloop.tools.images.inference import classifier_for, parser_for
-from hotloop.vision import pretrained, timm_config
+from hotloop.vision import pretrained
 from hotloop.vision.cpu_kernel.library import native_only
 from hotloop.vision.resnet import ResNet
 from hotloop.vision.saved import Classifier
+from hotloop.vision.timm import preprocessing
 
 FORMAT = 1
 PLATFORMS = "cpu", "cuda", "rocm", "tpu"
@@ -88,7 +89,7 @@ def timm_files(classifier: Classifier) -> dict[str, bytes]:
     if (first := tensors["conv1.weight"]).shape[1] == 1:  # timm repeats a grey channel
         tensors["conv1.weight"] = np.repeat(first / 3, 3, axis=1)
     mean, std = (model.mean, model.std) if model.rgb else ((0.5,) * 3,) * 2
-    settings = timm_config.Preprocessing(
+    settings = preprocessing.Preprocessing(
         input_size=(3, height, width), crop_pct=1, interpolation="bilinear", mean=mean, std=std
     )
     config = {
@@ -100,7 +101,7 @@ def timm_files(classifier: Classifier) -> dict[str, bytes]:
     }
     return {
         "timm/model.safetensors": safetensors.numpy.save(tensors, {"format": "pt"}),
-        f"timm/{timm_config.FILE_NAME}": json_bytes(config),
+        f"timm/{preprocessing.FILE_NAME}": json_bytes(config),
     }
 
 

@@ -14,10 +14,11 @@ import numpy as np
 from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.run.folder import CONFIG_FILE
-from hotloop.vision import saved, timm_model
+from hotloop.vision import saved
 from hotloop.vision.data.decode import Pixels, decode_as, span
 from hotloop.vision.data.depth import KINDS, levels_for
 from hotloop.vision.scores import PIXELS_PER_BATCH
+from hotloop.vision.timm import classifier as timm_classifier
 
 T = TypeVar("T")
 
@@ -39,9 +40,9 @@ def classifier_for(name: str, trusted: str | None = None) -> saved.Classifier:
     if trusted:
         sys.path.append(str(Path.cwd()))  # where a thin copy has its model.py
     if not path.exists() and name.startswith(("timm/", "hf-hub:")):
-        classifier = timm_model.load(name.removeprefix("hf-hub:"))
+        classifier = timm_classifier.load(name.removeprefix("hf-hub:"))
     elif file.is_file() and not saved.is_ours(file):
-        classifier = timm_model.load(str(file))
+        classifier = timm_classifier.load(str(file))
     elif not file.exists() and (path / "0" / CONFIG_FILE).exists():
         raise InputError(f"{path} holds a sweep: name one of its members, such as {path / '0'}")
     elif not path.exists():

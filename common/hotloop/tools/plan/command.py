@@ -15,7 +15,7 @@ from hotloop.launch.worker import Worker
 from hotloop.measure.gpu.cards import CARDS, card_named
 from hotloop.measure.gpu.compiler import gpu_branches, require_plugin
 from hotloop.measure.gpu.plan import MODES, Plan
-from hotloop.tools import recipe_options as tools
+from hotloop.tools import recipe_options
 from hotloop.tools.plan.planner import Planner
 
 FORMAT = 1
@@ -23,30 +23,30 @@ ONE_CPU = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
 
 
 def main(arguments: Sequence[str] | None = None, prog: str | None = None) -> None:
-    parser = tools.parser_for("plan", prog, __doc__)
+    parser = recipe_options.parser_for("plan", prog, __doc__)
     parser.add_argument("--gpu", default="h100", help=f"{', '.join(CARDS)}; default: h100")
     parser.add_argument(
         "--modes",
-        type=partial(tools.some_of, MODES, least=1),
+        type=partial(recipe_options.some_of, MODES, least=1),
         default=MODES,
         metavar="A,B,...",
         help=f"default: {','.join(MODES)}",
     )
     options = parser.parse_intermixed_args(arguments)
-    with tools.ending_with_one_message():
+    with recipe_options.ending_with_one_message():
         _run(options)
 
 
 def _run(options: argparse.Namespace) -> None:
-    recipe, card = tools.find_recipe(options.recipe), card_named(options.gpu)
+    recipe, card = recipe_options.find_recipe(options.recipe), card_named(options.gpu)
     require_plugin()
-    out = tools.out_folder("plan", options.out, "plan.json")
+    out = recipe_options.out_folder("plan", options.out, "plan.json")
 
-    tools.say("loading the recipe")
+    recipe_options.say("loading the recipe")
     with tempfile.TemporaryDirectory(prefix="hotloop-") as folder:
         worker = Worker(
             partial(Planner, card),
-            tools.loader(recipe, options.overrides),
+            recipe_options.loader(recipe, options.overrides),
             Path(folder, "run"),
             quiet=False,
             scope=gpu_branches,
@@ -56,7 +56,7 @@ def _run(options: argparse.Namespace) -> None:
             worker.reply()
             rows = []
             for mode in options.modes:
-                tools.say(f"compiling {mode}")
+                recipe_options.say(f"compiling {mode}")
                 rows.append(worker.call("row", mode))
             plan = Plan(card, worker.call("every"), [row for row in rows if row])
     if not plan.rows:
@@ -74,4 +74,4 @@ def _run(options: argparse.Namespace) -> None:
     }
     save_json(record, out / "plan.json")
     print(f"\n### {' '.join([recipe.stem, *options.overrides])}\n\n{plan}\n", flush=True)
-    tools.say(f"plan.json is in {out}")
+    recipe_options.say(f"plan.json is in {out}")

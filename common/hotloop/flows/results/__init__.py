@@ -1,0 +1,1 @@
+"""What a fitted flow says of the posterior, and how that is shown."""

@@ -1,0 +1,1 @@
+"""From what was typed to Hydra's overrides, and `--help`."""

@@ -1,0 +1,64 @@
+"""A second opinion on an estimate, from parts of the data."""
+
+from collections.abc import Callable, Sized
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from hotloop.mbar.checks.overlap import MBARError, require_connected
+from hotloop.mbar.energies import Floats
+from hotloop.mbar.estimate import Measured
+from hotloop.mbar.frames.origins import Mask, Origins
+from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.problem import Problem
+
+Partial = Callable[[Mask], tuple[float, float]]  # the estimate and its error, from some samples
+
+
+class Convergence(NamedTuple):
+    """From the first sampled state to the last. NaN where a part is too small to connect them."""
+
+    fractions: Floats
+    forward: Measured  # from the first part of each run's samples
+    backward: Measured  # from the last part
+
+
+def convergence(mixture: Mixture, parts: int, signals: Sized = ()) -> Convergence | None:
+    """Of MBAR, with one run for each state."""
+    origins = Origins.in_order(mixture.energies.N_k)
+    return over_time(mbar_of_part(mixture, origins), origins, parts, signals)
+
+
+def over_time(of_part: Partial, origins: Origins, parts: int, signals: Sized) -> Convergence | None:
+    """None, once there is a signal."""
+    lengths = np.array([own.stop - own.start for _, own in origins.series()])
+    place = np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    whole, curves = of_part(place >= 0), []
+    for order in place, np.repeat(lengths, lengths) - 1 - place:
+        found = []
+        for part in range(1, parts):
+            if signals:
+                return None
+            found.append(of_part(order < np.repeat(-(-lengths * part // parts), lengths)))
+        curves.append(Measured(*np.transpose([*found, whole])))
+    return None if signals else Convergence(np.arange(1, parts + 1) / parts, *curves)
+
+
+def mbar_of_part(mixture: Mixture, origins: Origins) -> Partial:
+    """From the first sampled state to the last, each of which must keep some samples."""
+
+    def estimate(kept: Mask) -> tuple[float, float]:
+        part = mixture
+        if not kept.all():
+            # Weights of 0 and 1 select the samples, as a copy of them could double the memory.
+            counts = np.bincount(origins.state[kept], minlength=len(mixture.energies.N_k))
+            energies = replace(mixture.energies, N_k=counts)
+            try:
+                part, _ = Problem(energies, mixture.f, 1.0 * kept).solve()
+                require_connected(part)
+            except MBARError:
+                return np.nan, np.nan
+        return part.f[-1] - part.f[0], part.difference_errors(part.gram)[0, -1]
+
+    return estimate

@@ -1,0 +1,1 @@
+"""What is estimated beside the free energies, and the other ways to estimate those."""

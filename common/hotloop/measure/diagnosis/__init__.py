@@ -1,0 +1,1 @@
+"""The parts of `diagnose`, which examines one step."""

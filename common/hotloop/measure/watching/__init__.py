@@ -1,0 +1,1 @@
+"""The parts of `watch`, which looks at a program while it runs."""

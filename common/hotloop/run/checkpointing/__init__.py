@@ -1,0 +1,1 @@
+"""A run's state on disk: saved, resumed, and taken as another run's start."""

@@ -1,0 +1,1 @@
+"""What a run writes for people to read: metrics, samples and plots."""

@@ -5,7 +5,8 @@ python recipes/language_model.py input=book.txt width=128 layers=4 context=128 '
 """
 
 import random
-from typing import Annotated, Any, Literal, NamedTuple
+from functools import partial
+from typing import Annotated, Literal, NamedTuple
 
 import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the slow imports)
 import jax
@@ -19,9 +20,14 @@ from hotloop.inputs import Count, Fraction, InputError, NonNegative
 from hotloop.launch import TrainingConfig, recipe
 from hotloop.loop import Loop, per_example
 from hotloop.reading import read_utf8
-from hotloop.run import Recorder, Start, Task
-from hotloop.run.model_file import save_model
+from hotloop.run import Recorder, Start, Task, save_model
 from hotloop.sharding import replicated, shard
+
+VOCABULARY = 256  # a token is a byte
+MOST_HELD_OUT = 2**16  # bytes
+
+Data = dict[str, jax.Array]  # the bytes for "train", and for "valid"
+Metrics = dict[str, jax.Array]
 
 
 class Config(TrainingConfig):
@@ -35,35 +41,44 @@ class Config(TrainingConfig):
     sample_length: Annotated[int, Field(ge=0, le=10**5)]
     temperature: NonNegative
     objective: Literal["valid_loss"] = "valid_loss"
-    data_keys, may_change = ("input",), ("prompt", "sample_length", "temperature")  # in a resume
-    model_keys = size_keys = "context", "layers", "width", "heads"  # these come with `init`
+
+    data_keys = ("input",)  # a resume may move the text
+    may_change = ("prompt", "sample_length", "temperature")
+    model_keys = ("context", "layers", "width", "heads")  # these come with `init`
+    size_keys = model_keys
 
 
 class Block(nnx.Module):
     def __init__(self, cfg: Config, rngs: nnx.Rngs) -> None:
-        width, self.context, self.heads = cfg.width, cfg.context, cfg.heads
-        self.norm1, self.norm2 = nnx.RMSNorm(width, rngs=rngs), nnx.RMSNorm(width, rngs=rngs)
-        self.qkv = nnx.Linear(width, 3 * width, use_bias=False, rngs=rngs)
-        self.out = nnx.Linear(width, width, use_bias=False, rngs=rngs)
-        self.up = nnx.Linear(width, 4 * width, use_bias=False, rngs=rngs)
-        self.down = nnx.Linear(4 * width, width, use_bias=False, rngs=rngs)
+        self.context = cfg.context
+        self.heads = cfg.heads
+        self.norm1 = nnx.RMSNorm(cfg.width, rngs=rngs)
+        self.norm2 = nnx.RMSNorm(cfg.width, rngs=rngs)
+        self.qkv = nnx.Linear(cfg.width, 3 * cfg.width, use_bias=False, rngs=rngs)
+        self.out = nnx.Linear(cfg.width, cfg.width, use_bias=False, rngs=rngs)
+        self.up = nnx.Linear(cfg.width, 4 * cfg.width, use_bias=False, rngs=rngs)
+        self.down = nnx.Linear(4 * cfg.width, cfg.width, use_bias=False, rngs=rngs)
         self.dropout = nnx.Dropout(cfg.dropout)
 
     def __call__(self, x: jax.Array, rngs: nnx.Rngs | None) -> jax.Array:
-        x += self.dropout(self.attend(self.norm1(x)), deterministic=rngs is None, rngs=rngs)
+        dropout = partial(self.dropout, deterministic=rngs is None, rngs=rngs)
+        x += dropout(self.attend(self.norm1(x)))
         hidden = nnx.relu(self.up(self.norm2(x)))
-        return x + self.dropout(self.down(hidden), deterministic=rngs is None, rngs=rngs)
+        return x + dropout(self.down(hidden))
 
     def attend(self, x: jax.Array) -> jax.Array:
-        qkv = self.qkv(x).reshape(-1, self.context, 3, self.heads, x.shape[1] // self.heads)
+        channels = x.shape[1] // self.heads
+        qkv = self.qkv(x).reshape(-1, self.context, 3, self.heads, channels)
         q, k, v = qkv.transpose(2, 0, 3, 1, 4)  # each [batch, head, place, channel]
-        scores = jnp.where(jnp.tri(self.context), q @ k.mT / q.shape[-1] ** 0.5, -jnp.inf)
-        return self.out((nnx.softmax(scores) @ v).swapaxes(1, 2).reshape(x.shape))
+        is_past = jnp.tri(self.context)
+        scores = jnp.where(is_past, q @ k.mT / channels**0.5, -jnp.inf)
+        mixed = nnx.softmax(scores) @ v
+        return self.out(mixed.swapaxes(1, 2).reshape(x.shape))
 
 
 class Transformer(nnx.Module):
     def __init__(self, cfg: Config, rngs: nnx.Rngs) -> None:
-        self.embed = nnx.Embed(256, cfg.width, rngs=rngs)
+        self.embed = nnx.Embed(VOCABULARY, cfg.width, rngs=rngs)
         self.places = nnx.Embed(cfg.context, cfg.width, rngs=rngs)
         self.blocks = nnx.List([Block(cfg, rngs) for _ in range(cfg.layers)])
         self.norm = nnx.RMSNorm(cfg.width, rngs=rngs)
@@ -74,7 +89,8 @@ class Transformer(nnx.Module):
         x = x.reshape(tokens.size, -1)  # a row for each byte, which a CPU multiplies fastest
         for block in self.blocks:
             x = block(x, rngs)
-        return self.embed.attend(self.norm(x)).reshape(*tokens.shape, 256)
+        logits = self.embed.attend(self.norm(x))
+        return logits.reshape(*tokens.shape, VOCABULARY)
 
 
 class State(NamedTuple):
@@ -82,71 +98,109 @@ class State(NamedTuple):
     optimizer: nnx.Optimizer[Transformer]
 
 
-def tales() -> bytes:
-    """The built-in text. To end a line, a model must recall who began it."""
-    animals = "fox", "pig", "hen", "cat", "dog", "bee", "frog", "mole"
-    verbs, pick = ("met", "fed", "hid", "woke", "saw", "led"), random.Random(0).choice
-    lines = (map(pick, (animals, verbs, animals)) for _ in range(4000))
-    return "".join(f"A {a} {verb} a {b}. Good {a}!\n" for a, verb, b in lines).encode()
+def windows(text: jax.Array, starts: jax.Array, context: int) -> jax.Array:
+    """Each has one byte more than the context, as the targets are the inputs shifted by one."""
+    return text[starts[:, None] + jnp.arange(context + 1)].astype(jnp.int32)
+
+
+def sample_batch(
+    data: Data, key: jax.Array, step_number: jax.Array, *, size: int, context: int
+) -> jax.Array:
+    key = jax.random.fold_in(key, step_number)
+    starts = jax.random.randint(key, [size], 0, len(data["train"]) - context)
+    return shard(windows(data["train"], starts, context))
+
+
+def token_losses(model: Transformer, batch: jax.Array, rngs: nnx.Rngs | None = None) -> jax.Array:
+    logits = model(batch[:, :-1], rngs)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, batch[:, 1:])
+
+
+def loss_fn(model: Transformer, batch: jax.Array, key: jax.Array) -> jax.Array:
+    return token_losses(model, batch, nnx.Rngs(key)).mean()
+
+
+def train_step(state: State, batch: jax.Array, key: jax.Array) -> tuple[State, Metrics]:
+    loss, grads = nnx.value_and_grad(loss_fn)(state.model, batch, key)
+    state.optimizer.update(state.model, grads)  # in place, as NNX does
+    return state, {"loss": loss}
+
+
+def evaluate(state: State, data: Data, *, size: int, context: int) -> Metrics:
+    """The windows lie end to end, so each held-out byte counts once."""
+    starts = jnp.arange(0, len(data["valid"]) - 1, context)
+    examples = windows(data["valid"], starts, context)
+    losses = per_example(partial(token_losses, state.model), examples, size)
+    return {"valid_loss": losses.mean()}
+
+
+@jax.jit
+def continued(model: Transformer, prompt: jax.Array, noise: jax.Array) -> jax.Array:
+    """The prompt, and a byte for each row of `noise`, all written in one scan."""
+    context = model.places.num_embeddings
+
+    def write(text: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        end, noise = inputs
+        first = jnp.maximum(end - context, 0)
+        window = text[None, first + jnp.arange(context)]
+        logits = model(window)[0, end - first - 1]
+        byte = jnp.uint8((logits + noise).argmax())  # with Gumbel noise, a draw from the softmax
+        return text.at[end].set(byte), None
+
+    ends = len(prompt) + jnp.arange(len(noise))
+    text, _ = jax.lax.scan(write, jnp.pad(prompt, (0, len(noise))), (ends, noise))
+    return text
 
 
 def generate(model: Transformer, cfg: Config) -> str:
     """The prompt, at the start of a line, and `sample_length` bytes more."""
-    given = np.frombuffer(f"\n{cfg.prompt}".encode(errors="surrogateescape"), np.uint8)
-    noise = cfg.temperature * jax.random.gumbel(jax.random.key(cfg.seed), (cfg.sample_length, 256))
-    return np.asarray(continued(model, given, noise))[1:].tobytes().decode(errors="replace")
+    prompt = np.frombuffer(f"\n{cfg.prompt}".encode(errors="surrogateescape"), np.uint8)
+    noise = jax.random.gumbel(jax.random.key(cfg.seed), (cfg.sample_length, VOCABULARY))
+    text = np.asarray(continued(model, prompt, cfg.temperature * noise))
+    return text[1:].tobytes().decode(errors="replace")
 
 
-@jax.jit
-def continued(model: Transformer, given: jax.Array, noise: jax.Array) -> jax.Array:
-    def write(text: jax.Array, inputs: Any) -> tuple[jax.Array, None]:
-        (end, noise), context = inputs, model.places.num_embeddings
-        first = jnp.maximum(end - context, 0)
-        logits = model(text[None, first + jnp.arange(context)])[0, end - first - 1]
-        return text.at[end].set(jnp.uint8((logits + noise).argmax())), None  # Gumbel's draw
+def tales() -> bytes:
+    """The built-in text. To end a line, a model must recall who began it."""
+    animals = ("fox", "pig", "hen", "cat", "dog", "bee", "frog", "mole")
+    verbs = ("met", "fed", "hid", "woke", "saw", "led")
+    pick = random.Random(0).choice
+    lines = []
+    for _ in range(4000):
+        hero = pick(animals)
+        lines.append(f"A {hero} {pick(verbs)} a {pick(animals)}. Good {hero}!\n")
+    return "".join(lines).encode()
 
-    ends = len(given) + jnp.arange(len(noise))
-    return jax.lax.scan(write, jnp.pad(given, (0, len(noise))), (ends, noise))[0]
+
+def split_text(text: bytes, context: int) -> dict[str, np.ndarray]:
+    """The last tenth is held out, cut to whole windows."""
+    least = 10 * (context + 1)
+    if len(text) < least:
+        raise InputError(f"the text has {len(text):,} bytes; context={context} needs {least:,}")
+    room = min(len(text) // 10, MOST_HELD_OUT)
+    held_out = (room - 1) // context * context + 1
+    tokens = np.frombuffer(text, np.uint8)
+    return {"train": tokens[:-held_out], "valid": tokens[-held_out:]}
 
 
 def build(cfg: Config) -> Task:
     if cfg.width % cfg.heads:
         raise InputError(f"width={cfg.width} must be a multiple of heads={cfg.heads}")
     text = tales() if cfg.input is None else read_utf8(cfg.input)
-    if len(text) < (least := 10 * (cfg.context + 1)):
-        raise InputError(f"the text has {len(text):,} bytes; context={cfg.context} needs {least:,}")
-    held_out = (min(len(text) // 10, 2**16) - 1) // cfg.context * cfg.context + 1  # whole windows
-    train, valid = np.split(np.frombuffer(text, np.uint8), [-held_out])
-    data = replicated({"train": train, "valid": valid}, cfg.mesh)
+    data = replicated(split_text(text, cfg.context), cfg.mesh)
 
-    def windows(text: jax.Array, starts: jax.Array) -> jax.Array:
-        return text[starts[:, None] + jnp.arange(cfg.context + 1)].astype(jnp.int32)
-
-    def sample(data: Any, key: jax.Array, step_number: jax.Array) -> jax.Array:
-        key, choices = jax.random.fold_in(key, step_number), len(train) - cfg.context
-        return shard(windows(data["train"], jax.random.randint(key, [cfg.batch_size], 0, choices)))
-
-    def losses(model: Transformer, batch: jax.Array, rngs: nnx.Rngs | None = None) -> jax.Array:
-        logits = model(batch[:, :-1], rngs)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, batch[:, 1:])
-
-    def step(state: State, batch: jax.Array, key: jax.Array) -> tuple[State, dict[str, Any]]:
-        model, optimizer = state
-        loss, grads = nnx.value_and_grad(lambda m: losses(m, batch, nnx.Rngs(key)).mean())(model)
-        optimizer.update(model, grads)  # in place, as NNX does
-        return state, {"loss": loss}
-
-    def validate(state: State, data: Any) -> dict[str, Any]:
-        batches = windows(data["valid"], jnp.arange(0, held_out - 1, cfg.context))
-        each = per_example(lambda batch: losses(state.model, batch), batches, cfg.batch_size)
-        return {"valid_loss": each.mean()}
+    @jax.jit
+    def init_model(key: jax.Array) -> Transformer:
+        return Transformer(cfg, nnx.Rngs(key))
 
     def start(cfg: Config) -> Start:
+        """A sweep calls it with each member's config."""
         init_key, key = jax.random.split(jax.random.key(cfg.seed))
+        model = init_model(init_key)
         lr = optax.warmup_cosine_decay_schedule(0, cfg.lr, cfg.steps // 20, cfg.steps)
         adamw = optax.adamw(lr, b2=0.99, weight_decay=cfg.weight_decay)
-        model = new_model(init_key)
-        return Start(State(model, nnx.Optimizer(model, adamw, wrt=nnx.Param)), data, key)
+        optimizer = nnx.Optimizer(model, adamw, wrt=nnx.Param)
+        return Start(State(model, optimizer), data, key)
 
     def finish(run: Recorder) -> None:
         run.store(lambda state, folder: save_model(state.model, folder, (1, cfg.context)))
@@ -154,8 +208,13 @@ def build(cfg: Config) -> Task:
         loss = run.last.report["valid_loss"]
         run.finish({"parameters": size, "valid_loss": loss, "bits_per_byte": loss / np.log(2)})
 
-    new_model = jax.jit(lambda key: Transformer(cfg, nnx.Rngs(key)))
-    return Task(Loop(step, sample, report=validate, **dict(cfg.loop)), start, finish)
+    loop = Loop(
+        train_step,
+        partial(sample_batch, size=cfg.batch_size, context=cfg.context),
+        report=partial(evaluate, size=cfg.batch_size, context=cfg.context),
+        **dict(cfg.loop),
+    )
+    return Task(loop, start, finish)
 
 
 @recipe(Config, build, config_path="../conf", config_name="language_model")

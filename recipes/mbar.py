@@ -5,7 +5,8 @@ python recipes/mbar.py input=PATH units=kcal/mol decorrelate=true bootstrap=200
 python recipes/mbar.py input=FOLDER 'legs=[complex,solvent]' 'repeats=rep*' skip=100
 """
 
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Literal
 
 import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the slow imports)
 import jax
@@ -13,16 +14,21 @@ from pydantic import Field
 
 from hotloop.launch import RunConfig, recipe
 from hotloop.loop import Loop
-from hotloop.mbar import MBARError
-from hotloop.mbar.bootstrap import Replicates
-from hotloop.mbar.calculation import Calculation, Inputs
-from hotloop.mbar.energies import Energies
-from hotloop.mbar.mixture import Mixture
-from hotloop.mbar.outcome import Outcome
-from hotloop.mbar.problem import KEY, Precision, Problem
-from hotloop.mbar.samples import Samples
+from hotloop.mbar import (
+    KEY,
+    Calculation,
+    Energies,
+    Inputs,
+    MBARError,
+    Mixture,
+    Outcome,
+    Precision,
+    Problem,
+    Replicates,
+    Samples,
+    write_outcome,
+)
 from hotloop.mbar.solvers import SOLVERS, Point, SolverName, unevaluated
-from hotloop.mbar.writing import write_outcome
 from hotloop.run import Recorder, RunFailed, Start, Task
 
 
@@ -37,17 +43,22 @@ class Config(RunConfig, Inputs):
     size_keys = ("bootstrap",)
 
 
+def solver_step(
+    solver: SolverName, point: Point, samples: Samples, key: jax.Array
+) -> tuple[Point, dict[str, jax.Array]]:
+    """One iteration on all the samples. There are no batches, and nothing is random."""
+    point = SOLVERS[solver](point, samples)
+    return point, {"residual": point.residual}
+
+
+def has_converged(tolerance: float, point: Point, report: object) -> jax.Array:
+    """No Python `while` or `if` reads this, so with loop.whole=true XLA runs the loop."""
+    return point.residual < tolerance
+
+
 def build(cfg: Config) -> Task:
     calculation = Calculation.read(cfg, cfg.seed)
     problem = Problem(calculation.first_energies)
-
-    def step(point: Point, samples: Samples, key: jax.Array) -> tuple[Point, dict[str, Any]]:
-        point = SOLVERS[cfg.solver](point, samples)
-        return point, {"residual": point.residual}
-
-    def converged(point: Point, report: object) -> jax.Array:
-        """No Python `while` or `if` reads this, so with loop.whole=true XLA runs the loop."""
-        return point.residual < cfg.tolerance
 
     def start(cfg: Config) -> Start:
         samples = problem.packed()  # a copy of the energies, which lives only as long as the loop
@@ -60,9 +71,10 @@ def build(cfg: Config) -> Task:
     def finish(run: Recorder) -> None:
         last = run.last
         try:
+            mixture = problem.mixture(last.state, last.status, last.step, cfg.tolerance)
             outcome = Outcome.of(
                 calculation,
-                (problem.mixture(last.state, last.status, last.step, cfg.tolerance), last.step),
+                (mixture, last.step),
                 solve,
                 replicates=cfg.bootstrap,
                 seed=cfg.seed,
@@ -74,7 +86,11 @@ def build(cfg: Config) -> Task:
             raise RunFailed(f"error: {error}") from error
         write_outcome(outcome, run)
 
-    loop = Loop(step, until=converged, **dict(cfg.loop))
+    loop = Loop(
+        partial(solver_step, cfg.solver),
+        until=partial(has_converged, cfg.tolerance),
+        **dict(cfg.loop),
+    )
     return Task(loop, start, finish, scope=lambda: jax.enable_x64(True))
 
 

@@ -4,6 +4,8 @@ python recipes/resnet.py loop=scan
 python recipes/resnet.py experiment=finetune data.path=DIR
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the slow imports)
@@ -14,20 +16,30 @@ from hotloop.inputs import Accuracy, Count, Fraction
 from hotloop.launch import Factory, Rates, TrainingConfig, recipe
 from hotloop.loop import Loop
 from hotloop.run import Recorder, Start, Task
-from hotloop.vision.accumulate import accumulator
-from hotloop.vision.classification import Classification
-from hotloop.vision.network import Trained, merged
-from hotloop.vision.optimizers import for_inference, scheduled
-from hotloop.vision.pretrained import starting_point
-from hotloop.vision.settings import ImageSettings
+from hotloop.vision import (
+    Classification,
+    Dataset,
+    Examples,
+    ImageSettings,
+    Network,
+    Trained,
+    Variables,
+    accumulator,
+    for_inference,
+    merged,
+    scheduled,
+    starting_point,
+)
+
+Metrics = dict[str, jax.Array]
 
 
 class Config(ImageSettings, TrainingConfig):
-    data: Factory[Any]
+    data: Factory[Dataset]
     augment: Factory[jax.Array]
-    model: Factory[Any]
-    optimizer: Factory[Any]
-    schedule: Factory[Any]
+    model: Factory[Any]  # a module of Linen, NNX or Equinox
+    optimizer: Factory[optax.GradientTransformation]
+    schedule: Factory[optax.GradientTransformation]
     pretrained: str | None
     train: Trained
     accumulate: Count
@@ -37,58 +49,103 @@ class Config(ImageSettings, TrainingConfig):
 
 
 class State(NamedTuple):
-    params: Any  # float32, whatever precision the model computes in
-    frozen: Any  # parameters that get no gradient, and so cost no backward pass
-    batch_stats: Any  # changed by the forward pass, not by the optimizer
-    opt_state: Any
-    rates: Rates
+    params: Variables  # float32, whatever precision the model computes in
+    frozen: Variables  # parameters that get no gradient, and so cost no backward pass
+    batch_stats: Variables  # changed by the forward pass, not by the optimizer
+    opt_state: optax.OptState
+    rates: Rates  # arrays, not constants: one program then serves a whole sweep
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> Variables:
+        """The model as it is evaluated and saved."""
         params = for_inference(self.params, self.opt_state)
         return {"params": merged(self.frozen, params), "batch_stats": self.batch_stats}
+
+
+def loss_fn(
+    params: Variables,
+    frozen: Variables,
+    batch_stats: Variables,
+    batch: Examples,
+    key: jax.Array,
+    *,
+    model: Network,
+    label_smoothing: float,
+) -> tuple[jax.Array, tuple[Variables, Metrics]]:
+    variables = {"params": merged(frozen, params), "batch_stats": batch_stats}
+    logits, batch_stats = model.train(variables, batch.images, key)
+    targets = jax.nn.one_hot(batch.labels, model.classes)
+    targets = optax.smooth_labels(targets, label_smoothing)
+    loss = optax.softmax_cross_entropy(logits, targets).mean()
+    accuracy = (logits.argmax(-1) == batch.labels).mean()
+    return loss, (batch_stats, {"loss": loss, "accuracy": accuracy})
+
+
+def train_step(
+    state: State,
+    batch: Examples,
+    key: jax.Array,
+    *,
+    loss: Callable[..., tuple[jax.Array, tuple[Variables, Metrics]]],
+    augment: Callable[[jax.Array, jax.Array], jax.Array],
+    in_parts: Callable[..., Any],
+    optimizer_for: Callable[[Rates], optax.GradientTransformationExtraArgs],
+) -> tuple[State, Metrics]:
+    """`in_parts(f, ...)` is `f(...)`, averaged over parts of the batch to save memory."""
+    batch = Examples(augment(batch.images, key), batch.labels)  # the key is new at each step
+    dropout_key = jax.random.fold_in(key, 1)
+
+    grad_fn = jax.grad(loss, has_aux=True)
+    grads, (batch_stats, metrics) = in_parts(
+        grad_fn, state.params, state.frozen, state.batch_stats, batch, dropout_key
+    )
+
+    def loss_at(params: Variables) -> jax.Array:
+        return in_parts(loss, params, state.frozen, state.batch_stats, batch, dropout_key)[0]
+
+    # Polyak's step needs the loss, and a line search the function. The others ignore both.
+    updates, opt_state = optimizer_for(state.rates).update(
+        grads, state.opt_state, state.params, value=metrics["loss"], value_fn=loss_at
+    )
+    params = optax.apply_updates(state.params, updates)
+    return State(params, state.frozen, batch_stats, opt_state, state.rates), metrics
 
 
 def build(cfg: Config) -> Task:
     in_parts = accumulator(cfg.batch_size, cfg.accumulate, cfg.mesh)
     dataset = cfg.data()
-    model, init = starting_point(cfg.model, dataset, cfg.train, cfg.pretrained)
+    model, init_model = starting_point(cfg.model, dataset, cfg.train, cfg.pretrained)
     images = Classification(model, dataset, cfg.batch_size, cfg.target_accuracy, cfg.mesh)
 
-    def optimizer(rates: Rates) -> Any:
-        return scheduled(cfg.optimizer(**rates._asdict()), cfg.schedule(steps=cfg.steps))
+    def optimizer_for(rates: Rates) -> optax.GradientTransformationExtraArgs:
+        optimizer = cfg.optimizer(lr=rates.lr, weight_decay=rates.weight_decay)
+        return scheduled(optimizer, cfg.schedule(steps=cfg.steps))
 
-    def loss_fn(params: Any, frozen: Any, stats: Any, batch: Any, key: jax.Array) -> Any:
-        variables = {"params": merged(frozen, params), "batch_stats": stats}
-        logits, stats = model.train(variables, batch.images, key)
-        targets = jax.nn.one_hot(batch.labels, model.classes)
-        targets = optax.smooth_labels(targets, cfg.label_smoothing)
-        loss = optax.softmax_cross_entropy(logits, targets).mean()
-        return loss, (stats, {"loss": loss, "accuracy": (logits.argmax(-1) == batch.labels).mean()})
-
-    def step(state: State, batch: Any, key: jax.Array) -> tuple[State, dict[str, Any]]:
-        params, frozen, stats, opt_state, rates = state
-        batch = batch._replace(images=cfg.augment(batch.images, key))  # a new key each step
-        others = frozen, stats, batch, jax.random.fold_in(key, 1)
-        grads, (stats, metrics) = in_parts(jax.grad(loss_fn, has_aux=True), params, *others)
-        extras = {"value": metrics["loss"], "value_fn": lambda p: in_parts(loss_fn, p, *others)[0]}
-        updates, opt_state = optimizer(rates).update(grads, opt_state, params, **extras)
-        return State(optax.apply_updates(params, updates), frozen, stats, opt_state, rates), metrics
+    init_optimizer = jax.jit(optimizer_for(cfg.rates).init)
 
     def start(cfg: Config) -> Start:
+        """A sweep calls it with each member's config."""
         init_key, key = jax.random.split(jax.random.key(cfg.seed))
-        params, frozen, stats = init(init_key)
-        return Start(State(params, frozen, stats, init_opt(params), cfg.rates), images.data, key)
+        params, frozen, batch_stats = init_model(init_key)
+        state = State(params, frozen, batch_stats, init_optimizer(params), cfg.rates)
+        return Start(state, images.data, key)
 
-    init_opt = jax.jit(optimizer(cfg.rates).init)
+    step = partial(
+        train_step,
+        loss=partial(loss_fn, model=model, label_smoothing=cfg.label_smoothing),
+        augment=cfg.augment,
+        in_parts=in_parts,
+        optimizer_for=optimizer_for,
+    )
     loop = Loop(step, images.sample, report=images.validate, until=images.reached, **dict(cfg.loop))
-    return Task(loop, start, images.finish, source=images.source, weights=State._fields[:3])
+    weights = ["params", "frozen", "batch_stats"]
+    return Task(loop, start, images.finish, source=images.source, weights=weights)
 
 
 @recipe(Config, build, config_path="../conf", config_name="resnet")
 def main(cfg: Config, task: Task, run: Recorder) -> None:
     state, data, key = task.start(cfg)
-    state, step = run.restore(state, task.source)
+    state, step = run.restore(state, task.source)  # step 0, unless this is a resume
     with run.watching(task.loop):
         for chunk in task.loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
             run.log(chunk)

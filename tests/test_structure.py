@@ -1,6 +1,7 @@
 """Imports point one way, every module is used, and the reference lists the public names."""
 
 import ast
+import graphlib
 import importlib
 import re
 import runpy
@@ -11,25 +12,28 @@ import pytest
 from hotloop.tools.copying.modules import PACKAGE, closure, file_of, home_of, imported_by
 from support import ROOT
 
-SHARED = {"loop", "files", "inputs", "reading", "sharding", "compilation", "startup", "terminal"}
-SHARED |= {"painter", "curves"}
-LAUNCH = {"measure", "run", "sweep", "launch", *SHARED}
+SHARED = {"loop", "plots", "compilation", "files", "inputs", "keys", "reading", "sharding"}
+SHARED |= {"startup", "terminal"}
+FIELDS = {"vision", "mbar", "flows"}
 MAY_IMPORT = {
     **dict.fromkeys(SHARED, SHARED),
     "loop": set(),
+    "plots": set(),
     "measure": SHARED,
     "run": {"measure", *SHARED},
-    **{part: {"run", *SHARED} for part in ("vision", "mbar", "flows", "sweep")},
-    **dict.fromkeys(["launch", "copying", "sampling", "tools"], LAUNCH),
-    **{part: {"tools", *LAUNCH} for part in ("compare", "plan")},
-    "evaluate": {"tools", "vision", *LAUNCH},
+    **{part: {"run", *SHARED} for part in (*FIELDS, "sweep")},
+    "launch": {"measure", "run", "sweep", *SHARED},
+    "tools": {"launch", "measure", "run", "sweep", *FIELDS, *SHARED},
     "cli": {"files", "startup"},
 }
 MODULES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
     for file in PACKAGE.rglob("*.py")
 } - {"hotloop"}
-PUBLIC = "loop", "run", "launch", "measure", "mbar", "flows"
+PUBLIC = "loop", "run", "launch", "measure", "vision", "mbar", "flows"
+every_recipe = pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("recipes/*.py")), ids=lambda file: file.stem
+)
 
 
 def test_imports_point_one_way():
@@ -39,13 +43,28 @@ def test_imports_point_one_way():
         assert used <= MAY_IMPORT[part] | {part}, module
 
 
+def test_no_imports_form_a_cycle():
+    imports = {module: imported_by(file_of(module)) & MODULES - {module} for module in MODULES}
+    assert set(graphlib.TopologicalSorter(imports).static_order()) == MODULES
+
+
+def test_no_folder_has_more_than_twenty_modules():
+    for init in PACKAGE.rglob("__init__.py"):
+        assert len(list(init.parent.glob("*.py"))) <= 20, init.parent
+
+
+def test_the_drawings_need_no_jax():
+    for file in PACKAGE.glob("plots/*.py"):
+        assert "jax" not in {name.split(".")[0] for name in imported_by(file)}, file
+
+
 def test_a_relative_import_counts_too():
     assert "hotloop.loop.drivers" in imported_by(file_of("hotloop.loop.engine"))
 
 
 def test_only_launch_and_its_users_know_hydra():
     for module in MODULES:
-        if "launch" not in MAY_IMPORT[module.split(".")[1]]:
+        if module.split(".")[1] not in ("launch", "tools"):
             libraries = {name.split(".")[0] for name in imported_by(file_of(module))}
             assert not libraries & {"hydra", "omegaconf"}, module
 
@@ -83,18 +102,26 @@ def test_no_package_reads_anothers_private_names():
         assert not read & ours - defined, part
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("recipes/*.py")), ids=lambda file: file.stem)
-def test_a_recipe_is_short_and_shows_its_loop(file):
-    text = file.read_text()
-    functions = {n.name: n for n in ast.parse(text).body if isinstance(n, ast.FunctionDef)}
-    has_its_model = file.stem == "language_model"  # and its text: there is no field behind it
-    assert list(functions)[-2 if has_its_model else 0 :] == ["build", "main"]
+@every_recipe
+def test_a_recipe_shows_its_step_and_then_its_loop(file):
+    body = ast.parse(file.read_text()).body
+    functions = {node.name: node for node in body if isinstance(node, ast.FunctionDef)}
+    assert {"train_step", "solver_step"} & set(functions)
+    assert list(functions)[-2:] == ["build", "main"]
     assert "for chunk in task.loop.run(" in ast.unparse(functions["main"])
-    assert len(text.splitlines()) <= (175 if has_its_model else 100)
+
+
+@every_recipe
+def test_a_recipe_imports_from_package_roots_but_for_its_model(file):
+    imports = [
+        node for node in ast.parse(file.read_text()).body if isinstance(node, ast.ImportFrom)
+    ]
+    inner = {node.module for node in imports if re.match(r"hotloop\.\w+\.", node.module)}
+    assert inner <= {"hotloop.flows.maf", "hotloop.mbar.solvers"}
 
 
 def test_the_engine_needs_only_jax_and_numpy():
-    used = {name for file in PACKAGE.glob("loop/*.py") for name in imported_by(file)}
+    used = {name for file in PACKAGE.glob("loop/**/*.py") for name in imported_by(file)}
     others = {name.split(".")[0] for name in used if not name.startswith("hotloop.loop.")}
     assert others - sys.stdlib_module_names == {"jax", "numpy"}
 

@@ -151,6 +151,7 @@ def test_each_option_changes_the_training(trained, option):
     cfg = configure(option)
     task = NAMES["build"](cfg)
     *_, last = task.loop.run(*task.start(cfg), steps=8, every=4)
+    assert np.isfinite(last.report["valid_loss"])
     assert last.report["valid_loss"] != pytest.approx(read_metrics(trained)[-1]["valid_loss"])
 
 

@@ -22,7 +22,7 @@ from hotloop.run import Start, Task
 from hotloop.run.folder import flattened
 from hotloop.run.objective import metric_of
 
-_FIELDS = "hotloop.vision.", "hotloop.flows.", "hotloop.mbar."  # they write their recipes' results
+_FIELDS = "hotloop.vision", "hotloop.flows", "hotloop.mbar"  # they write their recipes' results
 _NAMING_CALLS = "dict", "Dict", "note", "update", "Namespace"  # whose keywords become keys
 _OF_EVERY_RUN = "step", "utilization"
 

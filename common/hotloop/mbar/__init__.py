@@ -3,6 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from hotloop.mbar.as_pymbar import MBAR
+from hotloop.mbar.bootstrap import Replicates
+from hotloop.mbar.calculation import Calculation, Inputs
 from hotloop.mbar.checks.overlap import MBARError, OverlapWarning
 from hotloop.mbar.differentiable import (
     SolveStatus,
@@ -10,28 +12,45 @@ from hotloop.mbar.differentiable import (
     free_energies,
     reweighted_free_energies,
 )
+from hotloop.mbar.energies import Energies
 from hotloop.mbar.estimate import Estimate, Measured
 from hotloop.mbar.estimators.profile import Profile
 from hotloop.mbar.frames.timeseries import Equilibration, equilibration
+from hotloop.mbar.mixture import Mixture
+from hotloop.mbar.outcome import Outcome
+from hotloop.mbar.problem import KEY, Precision, Problem
+from hotloop.mbar.samples import Samples
 from hotloop.mbar.solving import solve
+from hotloop.mbar.writing import write_outcome
 
 if TYPE_CHECKING:
     from hotloop.mbar.as_alchemlyb import Estimator as Estimator
 
 __all__ = [
+    "KEY",
     "MBAR",
+    "Calculation",
+    "Energies",
     "Equilibration",
     "Estimate",
+    "Inputs",
     "MBARError",
     "Measured",
+    "Mixture",
+    "Outcome",
     "OverlapWarning",
+    "Precision",
+    "Problem",
     "Profile",
+    "Replicates",
+    "Samples",
     "SolveStatus",
     "equilibration",
     "expectations",
     "free_energies",
     "reweighted_free_energies",
     "solve",
+    "write_outcome",
 ]
 
 

@@ -1,4 +1,4 @@
-"""python scripts/compare.py RECIPE [key=value ...] --out DIR: see docs/compare.md, or --help."""
+"""python scripts/compare.py RECIPE [key=value ...] --out DIR: see docs/measuring.md, or --help."""
 
 import hotloop.startup  # noqa: F401
 

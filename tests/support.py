@@ -42,8 +42,14 @@ def recipe_file(name):
     return ROOT / "recipes" / f"{name}.py"
 
 
-def code_blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+def code_blocks(page, language, start="", end=""):
+    """Those between two headings, or from the page's top, or to its end."""
+    text = page.read_text()
+    first = text.index(f"\n## {start}\n") if start else 0
+    last = text.index(f"\n## {end}\n") if end else None
+    blocks = re.findall(rf"```{language}\n(.*?)```", text[first:last], re.S)
+    assert blocks, page
+    return blocks
 
 
 def noisy_descent(x, batch, key):

@@ -12,9 +12,11 @@ from hotloop.loop import Status
 from hotloop.vision.network import Network
 from support import ROOT, assert_close, code_blocks
 
+GUIDE = "`for`, `scan` or `fori_loop`?"
 
-def run_page(name, **names):
-    for block in code_blocks(ROOT / "docs" / name, "python"):
+
+def run_page(name, start="", end="", **names):
+    for block in code_blocks(ROOT / "docs" / name, "python", start, end):
         exec(block, names)
     return names
 
@@ -30,20 +32,20 @@ def test_the_engines_example_runs():
 
 
 def test_every_loop_in_the_guide_learns_the_same():
-    names = run_page("for_or_scan.md")
+    names = run_page("tutorial.md", start=GUIDE)
     assert_close([w.tolist() for w in [*names["results"], names["w"]]], [[1, 2, 3]] * 6, 1e-2)
 
 
 @pytest.mark.slow
 def test_both_tools_catch_the_examples_uneven_batches():
-    names = run_page("diagnose.md")
+    names = run_page("measuring.md")
     assert names["activity"].compilations["jit(train_step)"] == 2
     (finding,) = names["diagnosis"].findings
     assert "from float32[33, 16] to float32[32, 16]" in finding.problem
 
 
 def test_the_mbar_example_finds_the_known_answers():
-    names = run_page("mbar_library.md")
+    names = run_page("mbar.md")
     assert_close(names["results"]["Delta_f"][0], names["estimate"].f)
     assert_close(np.asarray(names["chunk"].state), np.exp(0.5), 0.03)
     assert_close(names["mean"], np.arange(3), 0.06)
@@ -53,14 +55,14 @@ def test_the_mbar_example_finds_the_known_answers():
 
 def test_the_flow_example_runs(tmp_path):
     storage.save(random_flow([None, None]), tmp_path / "flow.npz")
-    names = run_page("flow.md", folder=tmp_path)
+    names = run_page("flow.md", end="From Python", folder=tmp_path)
     assert np.isfinite(names["log_density"]).sum() == 1000
     assert np.isfinite(names["gradient"]).sum() == 2
 
 
 @pytest.mark.slow
 def test_every_loop_in_the_tutorial_learns():
-    names = run_page("tutorial.md")
+    names = run_page("tutorial.md", end=GUIDE)
     losses = names["losses"]
     assert len(losses) == 7
     # The ordinary loop takes too few steps to learn much, so it is held to the jitted one's loss.
@@ -89,7 +91,7 @@ def test_the_convolutions_example_runs():
 
 
 def test_the_own_model_fits_the_image_recipes():
-    model = Network(run_page("own_model.md", __name__="mine")["Net"], 3, (8, 8, 1))
+    model = Network(run_page("image_classif.md", __name__="mine")["Net"], 3, (8, 8, 1))
     assert (model.pixels, model.shapes["params"]["head"]["kernel"].shape) == ("0 to 1", (32, 3))
 
 

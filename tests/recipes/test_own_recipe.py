@@ -13,7 +13,7 @@ from support import ROOT, assert_same_run, code_blocks, read_result
 @pytest.fixture
 def recipe(tmp_path):
     for language, suffix in (("yaml", "yaml"), ("python", "py")):
-        (block,) = code_blocks(ROOT / "docs/own_project.md", language)
+        (block,) = code_blocks(ROOT / "docs/own_project.md", language, end="A run from a notebook")
         (file := tmp_path / f"sampler.{suffix}").write_text(block)
     return file
 

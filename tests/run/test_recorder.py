@@ -40,7 +40,9 @@ def record(folder, steps, data=POINTS, restores=True, **options):
 
 @pytest.mark.slow
 def test_the_docs_example_resumes_and_loads_no_hydra(tmp_path):
-    program = "\n".join(code_blocks(ROOT / "docs/notebook.md", "python"))
+    program = "\n".join(
+        code_blocks(ROOT / "docs/own_project.md", "python", start="A run from a notebook")
+    )
     longer = program.replace("steps = 2000", "steps = 3000")
     check = "import sys; assert not {'hydra', 'omegaconf'} & set(sys.modules)"
     subprocess.run(

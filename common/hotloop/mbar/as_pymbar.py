@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class MBAR:
-    """Takes the arguments of `pymbar.MBAR`, and gives the same keys. docs/mbar_library.md has more.
+    """Takes the arguments of `pymbar.MBAR`, and gives the same keys. docs/mbar.md has more.
 
     What it does not support raises `NotImplementedError`.
     """

@@ -13,7 +13,7 @@ from harness import median_times, run_parts, show, show_race
 from hotloop.measure.flops import matmul_rate
 from hotloop.vision.cpu_kernel import calls, library
 from hotloop.vision.network import Network
-from image_peers import NativeCNN
+from peers.image_peers import NativeCNN
 
 TURNS = 20
 # Batch, side, input channels, output channels, kernel's side, stride.

@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-import flow_peers
 from flow_cases import RUNS, TARGETS, along_the_limit, curved, marginals, real_chains, upper_limit
-from flow_peers import RECIPE, Fit, Measure, fit
 from harness import add_count, in_new_process, run_parts, seconds_and_peak_bytes, show
 from hotloop.flows.chain import Chain
+from peers import flow_peers
+from peers.flow_peers import RECIPE, Fit, Measure, fit
 
 ROWS, TEST_ROWS = 10_000, 200_000
 FLOWJAX = {

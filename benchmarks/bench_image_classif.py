@@ -17,8 +17,8 @@ import numpy as np
 from harness import against, built, race_commands, run_parts, run_recipe, show
 from hotloop.loop import Loop
 from hotloop.measure import race
-from image_peers import pytorch, usual_flax
-from torch_loops import ways
+from peers.image_peers import pytorch, usual_flax
+from peers.torch_loops import ways
 
 DEBIAN_FASHION_MNIST = "/usr/share/datasets/fashion-mnist"
 # Their names' first words.

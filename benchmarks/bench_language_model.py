@@ -13,8 +13,8 @@ import jax
 
 from harness import built, run_parts, show_race
 from hotloop.loop import Loop
-from language_peers import pytorch, usual_nnx
-from torch_loops import ways
+from peers.language_peers import pytorch, usual_nnx
+from peers.torch_loops import ways
 
 RIVALS = ["jit", "graph", "nnx.jit", "PyTorch", "torch.compile"]  # their names' first words
 CASES = {  # overrides, and the steps in a timed call

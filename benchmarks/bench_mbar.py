@@ -34,8 +34,17 @@ from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem
 from hotloop.mbar.solvers import SOLVERS, Solver, unevaluated
 from hotloop.measure import race
-from mbar_peers import PROTOCOLS, SETS, Peer, as_u_nk, fastmbar, pymbar_with, real_set, stored_set
 from mbar_trials import judge, trial
+from peers.mbar_peers import (
+    PROTOCOLS,
+    SETS,
+    Peer,
+    as_u_nk,
+    fastmbar,
+    pymbar_with,
+    real_set,
+    stored_set,
+)
 
 REPLICATES, PYMBAR_REPLICATES = 200, 10
 RIGHT_WITHIN = 1e-4  # kT; a peer that misses by more has not solved the problem

@@ -17,8 +17,8 @@ from harness import built, in_new_process, run_parts, show, show_race, write_noi
 from hotloop.loop import Timing
 from hotloop.vision.data import Data, Examples
 from hotloop.vision.resnet import UNROLLED_DEPTH
-from resnet_peers import pytorch, pytorch_resnet18, usual_flax
-from torch_loops import ways
+from peers.resnet_peers import pytorch, pytorch_resnet18, usual_flax
+from peers.torch_loops import ways
 
 RIVALS = ["unroll", "jit", "graph", "usual", "PyTorch", "torch.compile"]
 

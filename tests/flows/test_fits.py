@@ -7,13 +7,13 @@ from scipy import stats
 
 from chains import REAL, chain_of, needs_real_chains, read
 from flow_cases import RUNS, TARGETS, curved, real_chains
-from flow_peers import fit
 from hotloop.flows.chain import neighbour_lag
 from hotloop.flows.clusters import find_clusters
 from hotloop.flows.ensemble import Ensemble
 from hotloop.flows.maf import MAF
 from hotloop.flows.results.statistics import analyse
 from hotloop.inputs import InputError
+from peers.flow_peers import fit
 
 pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 

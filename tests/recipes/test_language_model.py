@@ -158,7 +158,7 @@ def test_each_option_changes_the_training(trained, option):
 @pytest.mark.slow
 def test_the_pytorch_rival_is_the_same_model(trained):
     torch = pytest.importorskip("torch")
-    from language_peers import torch_twin
+    from peers.language_peers import torch_twin
 
     model, tokens = model_of(trained, configure()), np.arange(100, 116).reshape(2, 8)
     logits = torch_twin(model, configure(), "cpu")[1](torch.tensor(tokens))

@@ -19,7 +19,7 @@ from hotloop.launch.command_line.help import comments_for
 from hotloop.tools.copying.modules import file_of
 from hotloop.tools.copying.project import IGNORED, QUICK_RUN, filled
 
-_MODELS = {  # of the recipes whose model is not in their own file
+MODELS = {  # of the recipes whose model is not in their own file
     "image_classif": "hotloop.vision.models",
     "resnet": "hotloop.vision.resnet",
     "flow": "hotloop.flows.maf",
@@ -33,7 +33,7 @@ def thin_files(name: str, overrides: Sequence[str]) -> dict[Path, str]:
     for override in overrides:
         if key_of(override).partition(".")[0] in _CHOSEN_AT_RUN_TIME:
             raise InputError(f"{override} belongs to a run: give it when you start the copy")
-    file, module = shipped("recipes") / f"{name}.py", _MODELS.get(name)
+    file, module = shipped("recipes") / f"{name}.py", MODELS.get(name)
     recipe, model = load_recipe(file), module and file_of(module)
     recipe.configure(*overrides)  # refuses what the copy could not run
     config = _flat_config(recipe, overrides).replace(f"_target_: {module}.", "_target_: model.")

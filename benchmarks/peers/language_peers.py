@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from torch_loops import Way, training
+from peers.torch_loops import Way, training
 
 
 def usual_nnx(state: Any, text: Any, cfg: Any, steps: int, *, cached: bool) -> Callable[[], Any]:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from hotloop.vision.data import Examples
 from hotloop.vision.models import CNN
-from torch_loops import Way, on_device, shuffled, training
+from peers.torch_loops import Way, on_device, shuffled, training
 
 
 class NativeCNN(CNN):

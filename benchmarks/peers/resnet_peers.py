@@ -14,8 +14,8 @@ import jax.numpy as jnp
 import optax
 
 from hotloop.vision.data import Examples
-from image_peers import shuffled_rows
-from torch_loops import Way, on_device, shuffled, training
+from peers.image_peers import shuffled_rows
+from peers.torch_loops import Way, on_device, shuffled, training
 
 
 def _widths(depth: int) -> list[int]:

@@ -11,7 +11,8 @@ from hotloop import cli, flows
 from hotloop.launch import load_recipe
 from hotloop.run.loggers import printable
 from hotloop.tools.copying.command import main as copy
-from support import files_in, read_metrics, read_result, recipe_file, slow, write_photos
+from hotloop.tools.copying.thin import MODELS
+from support import ROOT, files_in, read_metrics, read_result, recipe_file, slow, write_photos
 
 QUICK = {
     "image_classif": "steps=20 every=10",
@@ -55,6 +56,28 @@ def test_it_is_small_and_gives_the_same_result(command, stored, project, name):
     assert read_result(ours)["result"] == read_result(original)["result"]
     if name == "flow":
         assert flows.load(ours).log_prob([0, 0]) == flows.load(original).log_prob([0, 0])
+
+
+def released(path):
+    shown = subprocess.run(["git", "show", f"194bd1c:{path}"], cwd=ROOT, capture_output=True)
+    if shown.returncode:
+        pytest.skip("needs the repository's history")
+    return shown.stdout.decode()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", QUICK)
+def test_the_released_recipe_and_model_train_as_todays_do(command, stored, project, name):
+    copy([name, str(project), "--thin"])
+    source = released(f"recipes/{name}.py").replace('"../conf"', '"."')
+    if module := MODELS.get(name):
+        (project / "model.py").write_text(released(f"common/{module.replace('.', '/')}.py"))
+        source = source.replace(f"from {module} import", "from model import")
+    (project / f"{name}.py").write_text(source)
+    theirs = command(*QUICK[name].split(), recipe=project / f"{name}.py")
+    todays = stored(*QUICK[name].split(), recipe=recipe_file(name))
+    assert read_metrics(theirs) == read_metrics(todays)
+    assert read_result(theirs)["result"] == read_result(todays)["result"]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from hotloop.run.checkpointing.checkpoints import Checkpoints
+from hotloop.run.stored import open_run
 from hotloop.vision import saved
 from processes import PATIENCE_S, PIPES, completed, started, wait_for
 from support import ROOT, assert_close, final_state, read_metrics, read_result, recipe_file, slow
@@ -31,7 +32,7 @@ def ranked(folder):
 
 
 def config_of(folder):
-    return yaml.safe_load((folder / "config.yaml").read_text())
+    return open_run(folder).config
 
 
 @pytest.mark.parametrize("method", [slow("vmap"), "map"])

@@ -4,11 +4,13 @@ import functools
 import io
 import json
 import socket
+import sys
 import tarfile
 import threading
 import zipfile
 from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -258,6 +260,24 @@ def test_missing_and_unlabelled_splits_are_made_up_for(tmp_path, splits, labelle
 def test_mistakes_are_named(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         load_tfds(**{"name": "shapes", "path": prepare(tmp_path)} | options)
+
+
+def test_a_prepared_set_chooses_no_module_to_import(tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    (file,) = Path(prepare(tmp_path)).rglob("features.json")
+    file.write_text(
+        file.read_text().replace("tensorflow_datasets.core.features.image_feature", "planted")
+    )
+    with pytest.raises(InputError, match="names the module planted"):
+        load_tfds("shapes", str(tmp_path))
+    assert "planted" not in sys.modules
+
+
+def test_a_path_that_looks_like_a_bucket_is_local(monkeypatch):
+    monkeypatch.setattr(tfds.core.read_only_builder, "builder_from_files", pytest.fail)
+    with pytest.raises(InputError, match="not prepared"):
+        load_tfds("mnist", "/gs/bucket", download=False)
 
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])

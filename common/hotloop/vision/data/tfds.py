@@ -19,7 +19,7 @@ from hotloop.vision.data.decode import Encoded, Side, decode_splits
 from hotloop.vision.data.depth import FULL
 from hotloop.vision.data.lazy import lazily_decoded, should_stream
 from hotloop.vision.data.splits import Method, key_of
-from hotloop.vision.data.tfds_patches import preparing
+from hotloop.vision.data.tfds_patches import importing_nothing, preparing
 from hotloop.vision.data.tfds_records import RandomAccess, read_records, record_positions
 
 # name[/config][:version]. A `namespace:name` would fetch and run a builder from elsewhere.
@@ -89,13 +89,17 @@ def _prepared_builder(name: str, root: Path, download: bool) -> Any:
     from tensorflow_datasets.core import naming, read_only_builder, registered
 
     # Not tfds.builder: given an unknown name, it asks Google Cloud Storage for suggestions.
+    base, options = naming.parse_builder_name_kwargs(name)
     try:
-        return read_only_builder.builder_from_files(name, data_dir=root)
+        if (root / str(base)).is_dir():  # TFDS would take a path such as /gs/NAME for a bucket
+            with importing_nothing():
+                builder = read_only_builder.builder_from_files(name, data_dir=root)
+                _ = builder.info  # which is read on first use
+            return builder
     except registered.DatasetNotFoundError:
         pass
     except Exception as error:
         raise InputError(f"cannot open {name} in {root}: {first_line(error)}") from error
-    base, options = naming.parse_builder_name_kwargs(name)
     try:
         builder_class = registered.imported_builder_cls(str(base))
     except registered.DatasetNotFoundError as error:

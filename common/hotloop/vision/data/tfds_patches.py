@@ -1,4 +1,4 @@
-"""Let TFDS prepare the MNIST and CIFAR families without TensorFlow, and give up when offline.
+"""Let TFDS prepare the MNIST and CIFAR families without TensorFlow, and open a set as mere data.
 
 Those builders use TensorFlow only to read and write files and to encode PNGs. The names replaced
 here are private to TFDS, which is why pyproject.toml pins it.
@@ -17,6 +17,7 @@ from unittest.mock import patch
 
 from PIL import Image
 
+from hotloop.inputs import InputError
 from hotloop.vision.data.tfds_records import TFRecordWriter
 
 TIMEOUT_S = (3, 10)  # to connect, and between bytes; TFDS itself would wait for ever
@@ -52,6 +53,18 @@ def preparing() -> Iterator[None]:
     with ExitStack() as stack:
         for owner, name, replacement in patches:
             stack.enter_context(patch.object(owner, name, replacement))
+        yield
+
+
+@contextmanager
+def importing_nothing() -> Iterator[None]:
+    """TFDS would import any module that a prepared set's features.json names."""
+
+    def refuse(module: str) -> None:
+        raise InputError(f"its features.json names the module {module}, and data chooses no code")
+
+    refusing = SimpleNamespace(import_module=refuse)
+    with patch.object(_module("core.features.feature"), "importlib", refusing):
         yield
 
 

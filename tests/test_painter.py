@@ -9,7 +9,7 @@ from support import RECIPE, recipe_file
 
 PROGRAM = f"""
 import psutil, runpy, sys
-from hotloop import painter
+from hotloop.plots import painter
 
 painter.start()
 (child,) = psutil.Process().children()
@@ -44,7 +44,7 @@ def test_another_process_draws_the_same_plots_or_else_this_one_does(tmp_path):
 def test_every_plot_of_a_run_is_drawn_elsewhere(tmp_path, name, overrides, plots):
     program = f"""
 import runpy
-from hotloop import painter
+from hotloop.plots import painter
 drawn, png_of = [], painter.png_of
 painter.png_of = lambda figure: drawn.append(figure) or png_of(figure)
 runpy.run_path({str(recipe_file(name))!r}, run_name="__main__")
@@ -76,7 +76,8 @@ def test_the_users_settings_stop_no_plot(tmp_path, backend):
     program = """
 from functools import partial
 from pathlib import Path
-from hotloop import curves, files
+from hotloop import files
+from hotloop.plots import curves
 drawing = partial(curves.plot_curves, [{"step": 1, "valid_loss": 1}])
 files.save_figure(drawing, Path("drawing.png"))
 files.save_figure(drawing(), Path("figure.png"))

@@ -18,7 +18,8 @@ import json, sys
 import jax, jax.numpy as jnp, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 from hotloop.loop import Loop
-from hotloop.run import Recorder, array_store, restore
+from hotloop.run import Recorder, restore
+from hotloop.run.checkpointing import array_store
 
 folder, steps, options, cluster = json.loads(sys.argv[1])
 if cluster:

@@ -9,11 +9,18 @@ if TYPE_CHECKING:
     from hotloop.measure.watching.activity import Activity, watch
 
 __all__ = ["Activity", "Diagnosis", "Times", "diagnose", "race", "watch"]
+_HOMES = {
+    "Activity": "watching.activity",
+    "watch": "watching.activity",
+    "Diagnosis": "diagnosis.diagnose",
+    "diagnose": "diagnosis.diagnose",
+    "Times": "timing",
+    "race": "timing",
+}
 
 
 def __getattr__(name: str) -> Any:
     """They load on first use, as every run imports this package and needs none of them."""
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    homes = {"Activity": "watching", "watch": "watching", "Times": "timing", "race": "timing"}
-    return getattr(importlib.import_module(f"{__name__}.{homes.get(name, 'diagnosis')}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

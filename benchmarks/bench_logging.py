@@ -14,7 +14,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from harness import built
-from hotloop.loop.data.streams import on_device
+from hotloop.loop import on_device
 from hotloop.measure import race
 from hotloop.run import Recorder, Task
 

@@ -27,8 +27,7 @@ from harness import (
     show,
 )
 from hotloop.files import shipped_recipes
-from hotloop.loop import Loop
-from hotloop.loop.clock import COMPILED
+from hotloop.loop import COMPILED, Loop
 from hotloop.mbar import solve
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem

@@ -11,7 +11,7 @@ from typing import Any
 
 from collectives import traffic
 from harness import built, in_new_process, run_parts, run_recipe, show, show_race, write_noise
-from hotloop.loop.data.streams import on_device
+from hotloop.loop import on_device
 
 STEPS, EVERY = 24, 4
 

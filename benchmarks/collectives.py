@@ -9,7 +9,7 @@ import numpy as np
 
 from harness import built
 from hotloop import sharding
-from hotloop.loop.program import strongly_typed
+from hotloop.loop import strongly_typed
 
 _COLLECTIVE = re.compile(
     r"= (?P<shapes>.*?) (?P<kind>all-reduce|all-gather|all-to-all|reduce-scatter"

@@ -18,6 +18,7 @@ from hotloop.loop import Loop
 from hotloop.run import Recorder, Start, Task
 from hotloop.vision import (
     Classification,
+    Data,
     Dataset,
     Examples,
     ImageSettings,
@@ -28,6 +29,7 @@ from hotloop.vision import (
     for_inference,
     merged,
     scheduled,
+    score,
     starting_point,
 )
 
@@ -111,6 +113,14 @@ def train_step(
     return State(params, state.frozen, batch_stats, opt_state, state.rates), metrics
 
 
+def evaluate(model: Network, state: State, data: Data) -> Metrics:
+    """With the running statistics, and neither augmentation nor smoothing."""
+    if data.valid is None:
+        return {}
+    scores = score(model.apply, state.variables, data.valid)
+    return {"valid_loss": scores.loss, "valid_accuracy": scores.accuracy}
+
+
 def build(cfg: Config) -> Task:
     in_parts = accumulator(cfg.batch_size, cfg.accumulate, cfg.mesh)
     dataset = cfg.data()
@@ -137,7 +147,13 @@ def build(cfg: Config) -> Task:
         in_parts=in_parts,
         optimizer_for=optimizer_for,
     )
-    loop = Loop(step, images.sample, report=images.validate, until=images.reached, **dict(cfg.loop))
+    loop = Loop(
+        step,
+        images.sample,
+        report=partial(evaluate, model),
+        until=images.reached,
+        **dict(cfg.loop),
+    )
     weights = ["params", "frozen", "batch_stats"]
     return Task(loop, start, images.finish, source=images.source, weights=weights)
 

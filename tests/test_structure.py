@@ -120,6 +120,12 @@ def test_a_recipe_imports_from_package_roots_but_for_its_model(file):
     assert inner <= {"hotloop.flows.maf", "hotloop.mbar.solvers"}
 
 
+def test_the_engine_is_used_through_its_front_door():
+    for folder in ("common", "recipes", "scripts", "benchmarks"):
+        for file in (ROOT / folder).rglob("*.py"):
+            assert not re.search(r"(from|import) hotloop\.loop\.", file.read_text()), file
+
+
 def test_the_engine_needs_only_jax_and_numpy():
     used = {name for file in PACKAGE.glob("loop/**/*.py") for name in imported_by(file)}
     others = {name.split(".")[0] for name in used if not name.startswith("hotloop.loop.")}

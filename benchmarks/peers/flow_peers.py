@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hotloop.files import shipped_recipes
-from hotloop.flows.api import Keywords, trainer
+from hotloop.flows.api import Keywords, fitted, trainer
 from hotloop.flows.backend import Floats
 from hotloop.flows.chain import Chain, resampled
 from hotloop.flows.fitter import Fitted, Fitter
@@ -24,7 +24,7 @@ RECIPE = shipped_recipes()["flow"]
 
 def fit(chain: Chain, seed: int) -> Fitted:
     """With the recipe's defaults."""
-    return Fitter(chain, None, Keywords(), seed).fit(trainer(Keywords(), seed))
+    return fitted(Fitter(chain, None, Keywords(), seed), Keywords())
 
 
 def ours() -> Fit:
@@ -32,7 +32,7 @@ def ours() -> Fit:
 
     def fit(chain: Chain, seed: int) -> LogProb:
         fitter = Fitter(chain, None, Keywords(), seed)
-        return fitter.flow(trainer(Keywords(), seed)(*fitter.start(), 1)).log_prob
+        return fitter.flow(trainer(Keywords(), seed)("first", *fitter.start(), 1)).log_prob
 
     return fit
 

@@ -1,7 +1,10 @@
 """JAX's persistent compilation cache, in hotloop's cache folder."""
 
+import glob
 import logging
 import os
+import re
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
@@ -9,10 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
-from jax._src import compilation_cache as entries
 from jax.experimental.compilation_cache import compilation_cache
 
 from hotloop.files import private_cache
+
+_CACHE_FAULT = re.compile(
+    "Error (?P<doing>reading|writing) persistent compilation cache entry for '(?P<name>.*?)': "
+    "(?P<reason>.*)"
+)
 
 log = logging.getLogger(__name__)
 
@@ -33,37 +40,26 @@ def set_compilation_cache(enabled: bool) -> None:
     # On a GPU, XLA would keep its autotuning there too, and fail to compile if it cannot write.
     jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     compilation_cache.reset_cache()  # JAX reads these settings once, but a sweep may change them
-    _make_it_heal()
+    if getattr(warnings.showwarning, "func", None) is not _healing:
+        warnings.showwarning = partial(_healing, warnings.showwarning)
+
+
+def _healing(show: Callable[..., None], message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    """JAX writes an entry in place and never replaces it, so a full disk would spoil it for good.
+
+    It warns of such an entry before it compiles that program and stores it.
+    """
+    if not (fault := _CACHE_FAULT.match(str(message))):
+        show(message, *args, **kwargs)
+    elif fault["doing"] == "writing":
+        _warn_once(fault["reason"].partition(": '")[0])
+    else:
+        folder = Path(jax.config.values["jax_compilation_cache_dir"] or "")
+        for entry in folder.glob(f"{glob.escape(fault['name'])}-*-cache"):
+            with suppress(OSError):
+                entry.unlink()
 
 
 @cache
-def _make_it_heal() -> None:
-    """JAX writes an entry in place and never replaces it, so a full disk spoils it for good."""
-    entries.get_executable_and_time = partial(_read, entries.get_executable_and_time)
-    entries.put_executable_and_time = partial(_write, entries.put_executable_and_time)
-
-
-def _read(read: Callable[..., Any], key: str, *args: Any, **kwargs: Any) -> Any:
-    try:
-        return read(key, *args, **kwargs)
-    except Exception:  # of the decompressor or of XLA; the program is compiled and stored anew
-        _remove(key)
-        return None, None
-
-
-def _write(write: Callable[..., None], key: str, *args: Any, **kwargs: Any) -> None:
-    try:
-        write(key, *args, **kwargs)
-    except OSError as error:
-        _remove(key)
-        _warn_once(error.strerror)
-
-
-def _remove(key: str) -> None:
-    with suppress(OSError):
-        Path(jax.config.values["jax_compilation_cache_dir"] or "", f"{key}-cache").unlink()
-
-
-@cache
-def _warn_once(reason: str | None) -> None:
+def _warn_once(reason: str) -> None:
     log.warning("Compiled programs cannot be cached, so the next run compiles again: %s", reason)

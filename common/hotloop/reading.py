@@ -11,8 +11,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from typing import IO, Any, TextIO, TypeVar
 
+import charset_normalizer
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
@@ -23,16 +24,17 @@ from hotloop.inputs import InputError
 MAX_TEXT_BYTES = 16 * 2**30
 MAX_WHOLE_TEXT_BYTES = 2**30
 HEADER_WITHIN = 50  # lines
+_SNIFFED_BYTES = 2**23
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
-def open_text(path: Path) -> TextIO:
-    """Only numbers and ASCII names are needed, so an 8-bit encoding need not be known."""
+def open_text(path: Path, errors: str = "replace") -> TextIO:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path.name} is over the limit of {MAX_TEXT_BYTES // 2**30} GiB")
     with path.open("rb") as file:
-        return path.open(encoding=json.detect_encoding(file.read(4)), errors="replace")
+        return path.open(encoding=encoding_of(file), errors=errors)
 
 
 def read_utf8(name: str) -> bytes:
@@ -41,22 +43,42 @@ def read_utf8(name: str) -> bytes:
         raise InputError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
     if path.stat().st_size > MAX_WHOLE_TEXT_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_WHOLE_TEXT_BYTES // 2**30} GiB")
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
-    pieces = []
-    with path.open(encoding=encoding) as file:
-        try:
-            while piece := file.read(2**22):
-                pieces.append(piece.encode())
-        except UnicodeDecodeError as error:
-            if b"\0" not in error.object:
-                raise InputError(f"{path} is not UTF-8 text: save it in that encoding") from error
-            pieces.append(error.object)
-    if b"\0" in (text := b"".join(pieces)):
-        raise InputError(f"{path} is a binary file, not plain text: unpack it, or export its text")
+    with open_text(path, "strict") as file, as_plain_text(path):
+        text = b"".join(without_nul(piece).encode() for piece in iter(lambda: file.read(2**22), ""))
     if not text:
         raise InputError(f"{path} is empty")
     return text
+
+
+@contextmanager
+def as_plain_text(path: Path) -> Iterator[None]:
+    """Explains a file that cannot be decoded in this block, or that `without_nul` refuses."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        if b"\0" in error.object:
+            fault = "is a binary file, not plain text: unpack it, or export its text"
+        else:
+            fault = "is not all in UTF-8, UTF-16, UTF-32 or Windows-1252: save it as UTF-8"
+        raise InputError(f"{path} {fault}") from error
+
+
+def without_nul(text: str) -> str:
+    if "\0" in text:
+        raise UnicodeDecodeError("text", b"\0", 0, 1, "no text has this byte")
+    return text
+
+
+def encoding_of(file: IO[bytes]) -> str:
+    """The first of UTF-8, UTF-16, UTF-32 and Windows-1252 that can read how the file begins."""
+    head = file.read(_SNIFFED_BYTES)
+    if file.read(1):
+        head = head.rpartition(b"\n")[0]  # not in the middle of a character
+    # Its scores of what looks like language are switched off, as they garble odd but valid UTF-8.
+    match = charset_normalizer.from_bytes(
+        head, 1, 1, threshold=9, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    return "utf-8-sig" if match is None or match.encoding == "utf_8" else match.encoding
 
 
 def first_lines(file: TextIO) -> Iterator[str]:

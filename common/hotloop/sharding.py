@@ -14,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from hotloop.keys import to_numpy, wrap_keys_like
-from hotloop.loop.static import join, split
+from hotloop.loop import static
 
 BATCH = "batch"
 
@@ -114,8 +114,8 @@ def _mesh_under(tree: Any) -> Any:
 
 
 def _map_arrays(function: Callable[[Any], Any], tree: Any) -> Any:
-    arrays, static = split(tree)
-    return join(jax.tree.map(function, arrays), static)
+    arrays, structure = static.split(tree)
+    return static.join(jax.tree.map(function, arrays), structure)
 
 
 def _copy_on(mesh: Mesh, x: Any) -> Any:

@@ -12,8 +12,7 @@ from hotloop.startup import end_at_once
 
 from hotloop import startup
 from hotloop.inputs import InputError, first_line
-from hotloop.loop import LoopError
-from hotloop.loop.memory import OutOfMemory, spelled
+from hotloop.loop import LoopError, OutOfMemory, spelled
 
 _NO_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|Out of memory|bad_alloc|start new thread|failed to map segment"

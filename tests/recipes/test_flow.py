@@ -1,4 +1,5 @@
 import shutil
+import signal
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ from chains import RECIPE, write_getdist
 from hotloop.flows import fit, load
 from hotloop.flows.api import Keywords
 from hotloop.launch import load_recipe
+from hotloop.run import Recorder
 from support import FIXTURES, assert_close, read_metrics, read_result
 
 SHORT = "steps=10", "every=5", "layers=2", "ensemble=2"
@@ -153,3 +155,30 @@ def test_a_priors_chain_or_its_saved_flow(flow, tmp_path):
 def test_bad_settings(flow, override, message):
     with pytest.raises(SystemExit, match=message):
         flow(override)
+
+
+@pytest.mark.slow
+def test_a_further_fit_is_logged_and_a_resume_takes_it_up(flow, tmp_path, monkeypatch):
+    generator = np.random.default_rng(0)
+    np.savez(tmp_path / "post.npz", a=generator.normal(size=2000), b=generator.normal(size=2000))
+    np.savez(tmp_path / "wide.npz", a=generator.normal(0, 2, 2000), b=generator.normal(0, 3, 2000))
+    work = *SHORT, "steps=20", "input=post.npz", "prior=wide.npz", "loop=jit"
+    unbroken, log = flow(*work), Recorder.log
+    assert [row["step"] for row in read_metrics(unbroken / "parts/prior")] == [5, 10, 15, 20]
+
+    def stopping_the_priors_fit(run, chunk):
+        log(run, chunk)
+        if run.folder.name == "prior" and chunk.step == 5:
+            signal.raise_signal(signal.SIGTERM)
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Recorder, "log", stopping_the_priors_fit)
+        flow(*work, folder=(folder := tmp_path / "broken"))
+    record = read_result(folder)
+    assert (record["stopped"], "kl" in record["result"]) == ("interrupted", False)
+    reached = read_metrics(folder / "parts/prior")[-1]["step"]
+    assert 5 < reached < 20
+
+    flow(f"resume={folder}", folder=folder)
+    assert read_result(folder)["result"] == read_result(unbroken)["result"]
+    assert f"parts/prior from step {reached:.0f}" in (folder / "flow.log").read_text()

@@ -173,7 +173,7 @@ def test_the_pytorch_rival_is_the_same_model(trained):
         (b"x" * 89, "has 89 bytes; context=8 needs 90"),
         (gzip.compress(b"text" * 99), "is a binary file"),
         (bytes(999), "is a binary file"),
-        ("café ".encode("cp1252") * 99, "is not UTF-8"),
+        ("日本語、 ".encode("shift_jis") * 99, "is not all in UTF-8"),
     ],
     ids=range(6),
 )

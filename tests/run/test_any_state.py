@@ -18,8 +18,7 @@ from hypothesis import strategies as st
 
 from hotloop.inputs import InputError
 from hotloop.keys import to_numpy
-from hotloop.loop import Loop
-from hotloop.loop.program import strongly_typed
+from hotloop.loop import Loop, strongly_typed
 from hotloop.run import Recorder, restore
 from hotloop.run.checkpointing.checkpoints import Checkpoints
 from support import KEY, read_result

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from pydantic import ConfigDict, ValidationError
 from hotloop.flows import readers, training
 from hotloop.flows.chain import Chain
 from hotloop.flows.ensemble import Data
-from hotloop.flows.fitter import Fitter, Train
+from hotloop.flows.fitter import Fitted, Fitter
 from hotloop.flows.flow import Flow
 from hotloop.flows.readers import objects
 from hotloop.flows.readers.sampled_prior import with_prior
@@ -114,13 +114,18 @@ def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
 
 
 def fit_chain(chain: Chain, prior: Chain | Flow | None, keywords: Keywords, seed: int) -> Flow:
-    return Fitter(chain, prior, keywords, seed).fit(trainer(keywords, seed)).flow
+    return fitted(Fitter(chain, prior, keywords, seed), keywords).flow
 
 
-def trainer(keywords: Keywords, seed: int) -> Train:
+def fitted(fitter: Fitter, keywords: Keywords) -> Fitted:
+    train = trainer(keywords, fitter.seed)
+    return fitter.conclude(train("first", *fitter.start(), 1), train)
+
+
+def trainer(keywords: Keywords, seed: int) -> Callable[[str, Best, Data, float], Chunk]:
     loop = training.loop_with(keywords.patience)
 
-    def train(best: Best, data: Data, restraint: float) -> Chunk:
+    def train(name: str, best: Best, data: Data, restraint: float) -> Chunk:
         rates = np.float32(keywords.lr), np.float32(keywords.weight_decay) * restraint
         state, key = training.initial(best, rates), jax.random.key(seed)
         *_, last = loop.run(state, data, key, steps=keywords.steps, every=keywords.every)

@@ -41,6 +41,7 @@ class Chain:
     log_likelihood: Floats | None = None  # of each row, if all that was sampled is here
     log_evidence_error: float | None = None
     run: NestedRun | None = None
+    assumed: str | None = None  # a note on ranges that were taken as uniform priors
     cuts: list[str] = field(default_factory=list)  # signs that the prior is not `priors`
 
     @property

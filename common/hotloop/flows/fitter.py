@@ -19,8 +19,9 @@ from hotloop.loop import Chunk, NonFiniteError, Status
 
 LONG = 1000  # steps, after which a misfit is the model's fault, and not that of a short run
 
-# Runs a loop to its end, with so many times the weight decay. The last state has a `best`.
-Train = Callable[[Best, Data, float], Chunk]
+# Runs the fit of this name to its end, with so many times the weight decay. The last state has a
+# `best`. It gives None if it was interrupted.
+Train = Callable[[str, Best, Data, float], Chunk | None]
 
 log = logging.getLogger(__name__)
 
@@ -52,9 +53,6 @@ class Fitter:
         model = model or self.model
         return Best.starting_at(*self.ensemble.init(model)), self.ensemble.data_for(model)
 
-    def fit(self, train: Train) -> Fitted:
-        return self.conclude(train(*self.start(), 1), train)
-
     def flow(self, last: Chunk) -> Flow:
         return self.ensemble.flow(self.model, last.state.best.params)
 
@@ -74,15 +72,18 @@ class Fitter:
         return Fitted(flow, analyse(self.ensemble, flow, self.seed))
 
     def _grown(self, fitted: Fitted, train: Train) -> Fitted:
-        for model in growth.larger(self.model):
+        for number, model in enumerate(growth.larger(self.model), start=1):
             if not fitted.statistics.is_stiff:
                 break
             log.info("Trying %s, as held-out rows ask for more", growth.described(model))
             try:
-                params = train(*self.start(model), growth.RESTRAINT).state.best.params
+                last = train(f"larger_{number}", *self.start(model), growth.RESTRAINT)
             except NonFiniteError:
                 continue
-            flow = replace(self.ensemble.flow(model, params), prior=fitted.flow.prior)
+            if last is None:
+                break
+            flow = self.ensemble.flow(model, last.state.best.params)
+            flow = replace(flow, prior=fitted.flow.prior)
             grown = self._analysed(flow)
             gain = fitted.statistics.valid_nll.value - grown.statistics.valid_nll.value
             if gain > 0:
@@ -104,12 +105,14 @@ class Fitter:
         ]
         return levelled
 
-    def _fit_prior(self, chain: Chain, train: Train) -> Flow:
+    def _fit_prior(self, chain: Chain, train: Train) -> Flow | None:
         log.info("Fitting the prior")
         settings = self.settings.model_copy(update={"clusters": "auto"})
         fitter = Fitter(chain, None, settings, self.seed, self.kind)
         fitter.model = growth.for_sharp_edges(fitter.model)
-        flow = fitter.fit(train).flow
+        if (last := train("prior", *fitter.start(), 1)) is None:
+            return None  # and so there is no KL until the run is resumed
+        flow = fitter.conclude(last, lambda name, *rest: train(f"prior_{name}", *rest)).flow
         assert flow.statistics
         self.ensemble.chain.warnings.extend(
             f"in the prior, {warning}"

@@ -1,6 +1,7 @@
 """What the flow's recipe needs around its step: a start for each seed, and its results."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -13,8 +14,8 @@ from hotloop.flows.readers.sampled_prior import with_prior
 from hotloop.flows.results import plots, report
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
-from hotloop.loop import Chunk, Loop
-from hotloop.run import Recorder
+from hotloop.loop import Chunk, Loop, Status
+from hotloop.run import Recorder, Start
 
 
 class Fits:
@@ -37,13 +38,12 @@ class Fits:
     def finish(self, loop: Loop, initial: Callable[[Best, Any], Any], run: Recorder) -> None:
         """Save the flow and its statistics. The prior's flow, or a larger one, runs `loop` too."""
         fitter = self.fitter_for(seed := int(run.config["seed"]))
-        steps, every = fitter.settings.steps, fitter.settings.every
         rates = jax.device_get(run.last.state.rates)
 
-        def train(best: Best, data: Data, restraint: float) -> Chunk:
+        def train(name: str, best: Best, data: Data, restraint: float) -> Chunk | None:
             state = initial(best, rates._replace(weight_decay=rates.weight_decay * restraint))
-            *_, last = loop.run(state, data, jax.random.key(seed), steps=steps, every=every)
-            return last
+            start = Start(state, data, jax.random.key(seed))
+            return _train_part(run, name, loop, start, fitter.settings.every)
 
         storage.save(fitter.flow(run.last), run.folder)  # in case what follows is cut short
         flow, statistics = fitter.conclude(run.last, train)
@@ -52,3 +52,20 @@ class Fits:
         run.show(report.summary(ensemble, statistics))
         corner = plots.corner_drawing(ensemble.chain, statistics.samples, ensemble.layout)
         run.finish(report.result(ensemble, statistics), corner=corner)
+
+
+def _train_part(run: Recorder, name: str, loop: Loop, start: Start, every: int) -> Chunk | None:
+    """Its last chunk. None if a signal has cut the run short, which a resume then completes."""
+    if not run.signals:
+        with run.part(name) as part:
+            state, step = part.restore(start.state, start.data)
+            with part.watching(loop):
+                for chunk in loop.run(state, *start[1:], steps=part.steps, every=every, start=step):
+                    part.log(chunk)
+                    part.save_if_due()
+        run.signals.extend(part.signals)
+        if part.last.status is not Status.INTERRUPTED:
+            return part.last
+    if not run.failure:
+        run.last = replace(run.last, status=Status.INTERRUPTED)
+    return None

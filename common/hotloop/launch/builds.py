@@ -14,9 +14,7 @@ from hotloop.launch.factories import Bound
 from hotloop.launch.resumable import ResumableConfig
 from hotloop.launch.resume import FREE
 from hotloop.launch.sweep_keys import applied
-from hotloop.loop.data.streams import is_streamed
-from hotloop.loop.schedule import Schedule
-from hotloop.loop.static import unwrap_static
+from hotloop.loop import Schedule, is_streamed, unwrap_static
 from hotloop.run import Start, Task
 from hotloop.run.changes import is_among
 from hotloop.run.folder import flattened

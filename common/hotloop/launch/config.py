@@ -21,7 +21,7 @@ from pydantic import (
 from hotloop.files import expanded
 from hotloop.inputs import Count, InputError
 from hotloop.launch.factories import Bound, annotations_of, imported
-from hotloop.loop.settings import Mode, Xla
+from hotloop.loop import Mode, Xla
 from hotloop.run.objective import is_maximized, metric_of
 
 

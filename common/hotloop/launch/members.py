@@ -17,7 +17,7 @@ from hotloop.launch.builds import Builds, Built, MemberConfigs, require_resident
 from hotloop.launch.job import Job
 from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.sweep_keys import Sweep
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Schedule
 from hotloop.run import Recorder, RunFailed, Start, Task
 from hotloop.run.folder import CONFIG_FILE, RESULT_FILE, holds_a_run
 from hotloop.run.objective import metric_of

@@ -16,8 +16,7 @@ import jax
 
 from hotloop.inputs import InputError
 from hotloop.launch.job import Job
-from hotloop.loop.data.streams import Feed
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Feed, Schedule
 from hotloop.run import Start, Task
 from hotloop.run.folder import flattened
 from hotloop.run.objective import metric_of

@@ -32,7 +32,7 @@ from hotloop.launch.objectives import require_objective, scalars_of
 from hotloop.launch.resumable import ResumableConfig, declared_swept, devices_for, is_sweep
 from hotloop.launch.worker import Loader, Use
 from hotloop.launch.workload import Workload
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Schedule
 from hotloop.run import Recorder, RunFailed, Task
 
 _LOADED = "hotloop_recipe"  # the `__name__` of a file that `load_recipe` runs

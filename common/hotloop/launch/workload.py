@@ -5,12 +5,23 @@ from typing import Any, Self
 
 import jax
 
-from hotloop.loop import Loop
-from hotloop.loop.data.streams import is_streamed, on_device, sampling_words, with_blocks
-from hotloop.loop.program import Report, Review, Sample, Step, Until
-from hotloop.loop.results import PyTree, Start
-from hotloop.loop.settings import Settings
-from hotloop.loop.static import unwrap_static, wrap_static
+from hotloop.loop import (
+    Loop,
+    PyTree,
+    Report,
+    Review,
+    Sample,
+    Settings,
+    Start,
+    Step,
+    Until,
+    is_streamed,
+    on_device,
+    sampling_words,
+    unwrap_static,
+    with_blocks,
+    wrap_static,
+)
 from hotloop.sweep.stack import Group
 
 

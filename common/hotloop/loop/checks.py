@@ -3,18 +3,15 @@
 The same checks run in every mode, so a step that works op by op also works scanned.
 """
 
-import math
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from .data.batches import streamed_batches
 from .errors import LoopError, blamed_line
-from .jaxprs import nested_jaxprs
+from .jaxprs import captured_arrays, total_bytes
 from .program import Program
 from .results import PyTree
 from .static import Static, is_array, is_number, wrap_static
@@ -110,11 +107,6 @@ def trace(name: str, jitted: Any, *args: PyTree) -> Any:
         raise LoopError(f"{name} returns something other than arrays: {error}") from error
 
 
-def captured_arrays(jaxpr: Any) -> list[Any]:
-    found = {id(x): x for x in _constants(jaxpr) if not isinstance(x, jax.core.Tracer)}
-    return list(found.values())
-
-
 def _batch_type(program: Program, data: PyTree, key: jax.Array) -> PyTree:
     if program.sample:
         return trace("sample", program.sample, data, key, np.int32(0)).out_info
@@ -130,13 +122,6 @@ def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
             stacklevel=1,
         )
     return traced
-
-
-def _constants(jaxpr: Any) -> Iterator[Any]:
-    yield from getattr(jaxpr, "consts", ())
-    for eqn in jaxpr.eqns:
-        for inner in nested_jaxprs(eqn):
-            yield from _constants(inner)
 
 
 def _warn_of_constant_batch(jaxpr: Any) -> None:
@@ -214,8 +199,3 @@ def _require_room(name: str, row: PyTree, rows: int, unit: str, cure: str) -> No
 
 def named_leaves(name: str, tree: PyTree) -> dict[str, Any]:
     return {name + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
-
-
-def total_bytes(tree: PyTree) -> int:
-    types = (x if hasattr(x, "dtype") else jnp.asarray(x) for x in jax.tree.leaves(tree))
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in types)

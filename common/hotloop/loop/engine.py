@@ -19,13 +19,13 @@ from .functions import Functions
 from .host import run_chunks
 from .interrupts import Interrupts
 from .memory import require_room_for
-from .program import Report, Review, Sample, Step, Until, strongly_typed
+from .program import Report, Review, Sample, Step, Until
 from .replay import explain_non_finite, name_non_finite
 from .results import Chunk, PyTree, Solution, Status
 from .schedule import Schedule
 from .settings import Mode, Settings, Xla, metric_names
 from .states import check_state, is_donated, with_counters_as_arrays, with_own_buffers
-from .static import unwrap_static, wrap_modules
+from .static import strongly_typed, unwrap_static, wrap_modules
 
 
 class Observer(NamedTuple):

@@ -4,7 +4,6 @@ There every kernel costs microseconds, however little it does. So a chunk's batc
 once, before the loop, and a step's metrics are written together. A CPU gains nothing from either.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -13,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from .jaxprs import equations
+from .jaxprs import equations, total_bytes
 from .results import PyTree
 
 # Under vmap, these would take both branches, call the host in another order, or fail.
@@ -26,7 +25,7 @@ def draw_ahead(sample: Callable[[jax.Array], PyTree], numbers: jax.Array, room: 
     if jaxpr.effects or any(eqn.primitive.name in _UNBATCHED for eqn in equations(jaxpr)):
         return None
     values = [var.aval for eqn in equations(jaxpr) for var in eqn.outvars]
-    largest = max([sum(map(_bytes, jaxpr.out_avals)), *map(_bytes, values)])
+    largest = max(map(total_bytes, [jaxpr.out_avals, *values]))
     if len(numbers) * largest > room:
         return None
     if any("rbg" in str(value.dtype) for value in values):  # its draws change under vmap
@@ -60,7 +59,3 @@ def scan_packed(
         for column, place in enumerate(row)
     }
     return state, jax.tree.unflatten(structure, [columns[place] for place in sorted(columns)])
-
-
-def _bytes(value: Any) -> int:
-    return math.prod(value.shape) * value.dtype.itemsize

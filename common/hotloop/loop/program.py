@@ -18,7 +18,7 @@ from .data.batches import streamed_batches
 from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule
-from .static import wrap_static
+from .static import strongly_typed
 
 Step = Callable[[Any, Any, jax.Array], tuple[Any, Any]]
 Sample = Callable[[Any, jax.Array, jax.Array], Any]
@@ -225,20 +225,6 @@ class Program:
             metrics=jax.tree.map(blank, row.metrics),
             report=jax.tree.map(blank, row.report),
         )
-
-
-def strongly_typed(tree: PyTree) -> PyTree:
-    """A state as a loop carries it: arrays of fixed dtypes, with all else wrapped.
-
-    A Python scalar's weak type would make the step compile twice.
-    """
-
-    def strong(x: Any) -> jax.Array:
-        if isinstance(x, jax.Array) and not jax.typeof(x).weak_type:
-            return x
-        return jnp.asarray(x, jnp.result_type(x))
-
-    return jax.tree.map(strong, wrap_static(tree))
 
 
 def metric_name(path: Any) -> str:

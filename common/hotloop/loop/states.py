@@ -11,9 +11,16 @@ import numpy as np
 
 from .checks import trace_step
 from .errors import LoopError
-from .program import Program, strongly_typed
+from .program import Program
 from .results import PyTree
-from .static import is_array, is_module, is_number, static_leaves, with_numbers_as_arrays
+from .static import (
+    is_array,
+    is_module,
+    is_number,
+    static_leaves,
+    strongly_typed,
+    with_numbers_as_arrays,
+)
 
 
 def check_state(state: PyTree) -> None:

@@ -101,3 +101,17 @@ def is_number(leaf: Any) -> bool:
 def is_module(node: Any) -> bool:
     """Of Equinox, which whoever made one has imported."""
     return isinstance(node, getattr(sys.modules.get("equinox"), "Module", ()))
+
+
+def strongly_typed(tree: PyTree) -> PyTree:
+    """A state as a loop carries it: arrays of fixed dtypes, with all else wrapped.
+
+    A Python scalar's weak type would make the step compile twice.
+    """
+
+    def strong(x: Any) -> jax.Array:
+        if isinstance(x, jax.Array) and not jax.typeof(x).weak_type:
+            return x
+        return jnp.asarray(x, jnp.result_type(x))
+
+    return jax.tree.map(strong, wrap_static(tree))

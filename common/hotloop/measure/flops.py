@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hotloop.loop.jaxprs import nested_jaxprs
+from hotloop.loop import nested_jaxprs
 from hotloop.measure.timing import race
 
 

@@ -1,7 +1,7 @@
 """A run, made of plain arguments: its folder, loggers and checkpoints. Nothing here needs Hydra."""
 
 from hotloop.inputs import InputError
-from hotloop.loop.results import Start
+from hotloop.loop import Start
 from hotloop.run.changes import MayChange
 from hotloop.run.checkpointing.restoring import restore
 from hotloop.run.model_file import save_model

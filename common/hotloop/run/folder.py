@@ -14,12 +14,12 @@ from hotloop.files import require_absent
 from hotloop.inputs import InputError
 
 CONFIG_FILE, METRICS_FILE, RESULT_FILE = "config.yaml", "metrics.csv", "result.json"
-BEST, LOCK_FILE = "best", ".lock"
+BEST, PARTS, LOCK_FILE = "best", "parts", ".lock"
 # What the shipped recipes write when they end. A new run refuses a folder that has any of them.
 OUTPUTS = (
     *("curves.png", "ranking.csv", "ranking.png"),
     *("model.safetensors", f"{BEST}/model.safetensors", "confusion.png"),
-    *("flow.npz", "corner.png"),
+    *("flow.npz", "corner.png", PARTS),
     *("free_energies.csv", "differences.csv", "profile.csv", "dropped.csv", "legs.csv"),
     *("free_energy.png", "overlap.png", "convergence.png", "profile.png"),
 )
@@ -65,7 +65,7 @@ def holds_a_run(folder: Path) -> bool:
 
 def has_strays(folder: Path) -> bool:
     """Of a folder without a result: files that a run would replace, and may not have written."""
-    return not holds_a_run(folder) or any((folder / name).exists() for name in OUTPUTS)
+    return not holds_a_run(folder) or any((folder / name).is_file() for name in OUTPUTS)
 
 
 def require_no_run(folder: Path) -> None:

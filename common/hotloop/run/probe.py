@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from pydantic import BaseModel
 
-from hotloop.loop.jaxprs import equations
+from hotloop.loop import equations
 
 _OUTPUTS_KEPT = 256
 # Of the outputs' spread: what two devices may differ by, in float32 and in 16 bits.

@@ -18,8 +18,7 @@ import numpy as np
 from hotloop import sharding
 from hotloop.files import expanded
 from hotloop.inputs import InputError
-from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
-from hotloop.loop.engine import Observer
+from hotloop.loop import Chunk, Loop, NonFiniteError, Observer, Status, Timing
 from hotloop.run import folder as files
 from hotloop.run.changes import MayChange
 from hotloop.run.checkpointing.arrays import from_first_process
@@ -224,6 +223,20 @@ class Recorder:
     def save_if_due(self) -> None:
         """Start on a checkpoint of the last logged chunk, in a thread."""
         self.watch.saver.save_if_due()
+
+    def part(self, name: str) -> "Recorder":
+        """For a further training that the results need: a run in parts/NAME, resumed with this."""
+        prints = isinstance(self.logger, Console)
+        return Recorder(
+            self.folder / files.PARTS / name,
+            self.steps,
+            config=self.config,
+            logger=Console() if prints and not self.labels.member else Logger(),
+            resume=self.resumed,
+            may_change=self._may_change,
+            keep=min(self._checkpointer.keep, 1),
+            save_seconds=self.wishes.save_seconds,
+        )
 
     def show(self, text: str) -> None:
         """Print, unless this is one of a sweep's members."""

@@ -5,8 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from hotloop.loop import Loop
-from hotloop.loop.results import Start
+from hotloop.loop import Loop, Start
 from hotloop.run.checkpointing.weights import Declared
 from hotloop.run.recorder import Recorder
 

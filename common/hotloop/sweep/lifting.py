@@ -14,7 +14,7 @@ import jax
 from jax import lax
 
 from hotloop.keys import to_numpy
-from hotloop.loop.jaxprs import nested_jaxprs
+from hotloop.loop import nested_jaxprs
 
 _CALLS = "jit", "closed_call", "remat2", "checkpoint", "custom_jvp_call", "custom_vjp_call"
 

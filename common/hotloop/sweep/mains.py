@@ -13,9 +13,7 @@ from typing import Any, NamedTuple
 import jax
 
 from hotloop.inputs import InputError
-from hotloop.loop import Chunk, Loop, NonFiniteError, Status
-from hotloop.loop.results import Start
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Chunk, Loop, NonFiniteError, Schedule, Start, Status
 from hotloop.run import Recorder
 
 

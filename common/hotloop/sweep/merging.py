@@ -14,9 +14,7 @@ import jax
 import numpy as np
 
 from hotloop.keys import stacked
-from hotloop.loop.engine import Loop
-from hotloop.loop.program import Program
-from hotloop.loop.results import PyTree
+from hotloop.loop import Loop, Program, PyTree
 from hotloop.sweep.lifting import Form, form_of, same_values
 
 _traces = WeakKeyDictionary[Loop, dict[Any, "Trace"]]()

@@ -14,13 +14,21 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 from hotloop.keys import stacked, to_numpy, wrap_keys_like
-from hotloop.loop.clock import Clock
-from hotloop.loop.drivers import Inputs, ScanDriver
-from hotloop.loop.engine import Loop
-from hotloop.loop.host import chunk_of, run_chunks
-from hotloop.loop.program import Program, Summary
-from hotloop.loop.results import Chunk, PyTree, Start, Status
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import (
+    Chunk,
+    Clock,
+    Inputs,
+    Loop,
+    Program,
+    PyTree,
+    ScanDriver,
+    Schedule,
+    Start,
+    Status,
+    Summary,
+    chunk_of,
+    run_chunks,
+)
 from hotloop.sweep.merging import Merged, Trace, trace
 
 AXIS = "members"

@@ -11,9 +11,7 @@ from typing import Any, Literal
 
 import jax
 
-from hotloop.loop import Chunk, Loop, NonFiniteError, Status, Timing
-from hotloop.loop.results import Start
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Chunk, Loop, NonFiniteError, Schedule, Start, Status, Timing
 from hotloop.run import Recorder
 from hotloop.run.loggers import Console, Logger
 from hotloop.run.objective import as_shown, metric_of, objective_label, objective_of

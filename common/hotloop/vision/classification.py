@@ -13,7 +13,7 @@ from hotloop.vision import models, saved, transfer
 from hotloop.vision.data import Data, Dataset, Examples, sample_batch
 from hotloop.vision.network import Network, Trained
 from hotloop.vision.results import scores_and_drawing
-from hotloop.vision.scores import reached, validation
+from hotloop.vision.scores import score
 
 
 def network_for(make: Callable[..., Any], dataset: Dataset, train: Trained = "all") -> Network:
@@ -57,10 +57,13 @@ class Classification:
         return sample_batch(data.train, key, step_number, self._batch_size)
 
     def validate(self, state: Any, data: Data) -> dict[str, jax.Array]:
-        return validation(self._model.apply, state.variables, data)
+        if data.valid is None:
+            return {}
+        scores = score(self._model.apply, state.variables, data.valid)
+        return {"valid_loss": scores.loss, "valid_accuracy": scores.accuracy}
 
     def reached(self, state: Any, report: dict[str, jax.Array]) -> jax.Array | bool:
-        return reached(report, self._target)
+        return self._target is not None and report["valid_accuracy"] >= self._target
 
     def finish(self, run: Recorder) -> None:
         """Save the last and the best model, and score the last on the test set."""

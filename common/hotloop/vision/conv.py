@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hotloop.loop.jaxprs import equations
+from hotloop.loop import equations
 from hotloop.vision import patches
 from hotloop.vision.cpu_kernel import library
 from hotloop.vision.cpu_kernel.calls import Geometry

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from hotloop.inputs import Count, Fraction, InputError
-from hotloop.loop.memory import require_memory
+from hotloop.loop import require_memory
 from hotloop.vision.conv_block import ConvBlock
 
 MAX_PARAMETERS = 10**9

@@ -15,7 +15,7 @@ import optax
 from pydantic import Field
 
 from hotloop.inputs import Count, Fraction, InputError, first_line
-from hotloop.loop.program import strongly_typed
+from hotloop.loop import strongly_typed
 
 Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]

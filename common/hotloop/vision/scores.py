@@ -9,7 +9,7 @@ import optax
 
 from hotloop import sharding
 from hotloop.loop import per_example
-from hotloop.vision.data import Data, Examples
+from hotloop.vision.data import Examples
 from hotloop.vision.data.dataset import PADDING
 
 PIXELS_PER_BATCH = 2**17  # bounds the memory of activations, whatever the images' size
@@ -19,17 +19,6 @@ class Score(NamedTuple):
     loss: Any
     accuracy: Any
     predictions: Any
-
-
-def validation(apply: Callable[..., Any], variables: Any, data: Data) -> dict[str, jax.Array]:
-    if data.valid is None:
-        return {}
-    loss, accuracy, _ = score(apply, variables, data.valid)
-    return {"valid_loss": loss, "valid_accuracy": accuracy}
-
-
-def reached(report: dict[str, jax.Array], target: float | None) -> jax.Array | bool:
-    return target is not None and report["valid_accuracy"] >= target
 
 
 @partial(jax.jit, static_argnames="apply")

@@ -38,7 +38,7 @@ def with_prior(chain: Chain, source: Any, settings: Settings) -> tuple[Chain, Ch
         raise InputError("prior=nested needs a whole nested run, with nlive or logvol")
 
     priors = tuple(_bounds(chain, prior, i) for i in range(len(chain.names)))
-    notes = [note for note in chain.notes if "taken as uniform priors" not in note]
+    notes = [note for note in chain.notes if note != chain.assumed]
     notes.append(f"The prior is from {label}.")
     chain = replace(chain, priors=priors, notes=notes, cuts=[])
     if isinstance(prior, Chain):

@@ -100,6 +100,7 @@ class Selection(BaseModel):
             entropy=table.entropy if len(names) == len(table.columns) else None,
             test=chain_of(test) if len(test) else None,
             notes=table.notes,
+            assumed=table.assumption,
             warnings=table.warnings,
             latex={shown: table.latex[n] for n, shown in names.items() if n in table.latex},
             cuts=table.cuts + likelihoods.cuts(table, list(names)),
@@ -175,10 +176,11 @@ class Selection(BaseModel):
                 raise InputError(f"{name} is periodic, so its prior needs a min and a max")
         assumed = [n for n in names if n in table.assumed and n not in declared and priors[n].known]
         if assumed:
-            table.notes.append(
+            table.assumption = (
                 f"The ranges in {table.assumed[assumed[0]]} were taken as uniform priors for "
                 f"{', '.join(assumed)}. If they were not, declare the priors with priors=."
             )
+            table.notes.append(table.assumption)
         if derived := [name for name in assumed if name in table.derived]:
             table.cuts.append(
                 f"the prior of a derived parameter ({', '.join(derived)}) is seldom uniform"

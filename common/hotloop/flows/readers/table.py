@@ -39,6 +39,7 @@ class Table:
     markov: bool = False
     log_evidence: float | None = None
     entropy: float | None = None
+    assumption: str | None = None  # the note that says so
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     log_evidence_error: float | None = None

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from hotloop.loop.settings import Mode, Xla
+from hotloop.loop import Mode, Xla
 
 UNROLL = 4
 UNROLL_BELOW_S = 2e-3  # a longer step does not feel its loop, and would compile four times over

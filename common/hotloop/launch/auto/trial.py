@@ -12,11 +12,7 @@ from numpy.typing import NDArray
 
 from hotloop.keys import to_numpy
 from hotloop.launch.workload import Workload
-from hotloop.loop import Chunk, Loop
-from hotloop.loop.checks import step_jaxpr
-from hotloop.loop.jaxprs import equations
-from hotloop.loop.program import strongly_typed
-from hotloop.loop.schedule import Schedule
+from hotloop.loop import Chunk, Loop, Schedule, equations, step_jaxpr, strongly_typed
 from hotloop.sweep.stack import run_members
 
 PROBE_STEPS = 8  # so few that training does not yet amplify rounding

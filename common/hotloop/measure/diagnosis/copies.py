@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from hotloop.loop.checks import named_leaves
-from hotloop.loop.jaxprs import equations, nested_jaxprs, source_of
-from hotloop.loop.program import strongly_typed
+from hotloop.loop import equations, named_leaves, nested_jaxprs, source_of, strongly_typed
 from hotloop.measure.diagnosis.faults import Finding, mib, type_name
 from hotloop.measure.diagnosis.hlo import count_copies
 from hotloop.measure.diagnosis.subject import Subject

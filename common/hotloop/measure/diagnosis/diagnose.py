@@ -9,10 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hotloop.loop import Loop, LoopError
-from hotloop.loop.jaxprs import equations
-from hotloop.loop.memory import OutOfMemory
-from hotloop.loop.results import PyTree
+from hotloop.loop import Loop, LoopError, OutOfMemory, PyTree, equations
 from hotloop.measure.diagnosis.copies import copied_arrays
 from hotloop.measure.diagnosis.faults import Finding, find_faults
 from hotloop.measure.diagnosis.inner_loops import InnerLoop, inner_loops

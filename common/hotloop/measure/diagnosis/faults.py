@@ -8,9 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hotloop.loop.checks import CAPTURED_WARNING_BYTES, captured_arrays, named_leaves, total_bytes
-from hotloop.loop.jaxprs import equations, source_of
-from hotloop.loop.results import PyTree
+from hotloop.loop import (
+    CAPTURED_WARNING_BYTES,
+    PyTree,
+    captured_arrays,
+    equations,
+    named_leaves,
+    source_of,
+    total_bytes,
+)
 from hotloop.measure.diagnosis.subject import Subject
 from hotloop.measure.diagnosis.work import bytes_of
 

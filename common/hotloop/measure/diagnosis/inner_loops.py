@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hotloop.loop.jaxprs import nested_jaxprs, source_of
+from hotloop.loop import nested_jaxprs, source_of
 from hotloop.measure.diagnosis.faults import Finding
 from hotloop.measure.diagnosis.work import is_jaxs_own, live, operations, work_of
 

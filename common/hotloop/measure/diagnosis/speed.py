@@ -9,10 +9,7 @@ from typing import Literal, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from hotloop.loop.checks import total_bytes
-from hotloop.loop.memory import require_memory
-from hotloop.loop.program import strongly_typed
-from hotloop.loop.results import PyTree
+from hotloop.loop import PyTree, require_memory, strongly_typed, total_bytes
 from hotloop.measure.diagnosis import states
 from hotloop.measure.diagnosis.faults import LARGE_STATE_BYTES
 from hotloop.measure.diagnosis.subject import Subject

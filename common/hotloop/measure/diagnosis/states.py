@@ -9,8 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hotloop.loop import static
-from hotloop.loop.results import PyTree
+from hotloop.loop import PyTree, static
 
 
 def split(state: PyTree) -> tuple[PyTree, Any]:

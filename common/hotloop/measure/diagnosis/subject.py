@@ -11,10 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hotloop.loop import static
-from hotloop.loop.checks import named_leaves, require_arrays, trace
-from hotloop.loop.program import strongly_typed
-from hotloop.loop.results import PyTree
+from hotloop.loop import PyTree, named_leaves, require_arrays, static, strongly_typed, trace
 from hotloop.measure.diagnosis import states
 from hotloop.measure.diagnosis.work import is_jaxs_own
 

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from hotloop.loop.jaxprs import nested_jaxprs
+from hotloop.loop import nested_jaxprs
 from hotloop.measure.flops import product_flops
 
 FLOPS_PER_BYTE = 8  # a device does at least so many in the time that it takes to move one

@@ -14,7 +14,7 @@ import jax
 from jax.experimental import topologies
 
 from hotloop.inputs import InputError, first_line
-from hotloop.loop.results import PyTree
+from hotloop.loop import PyTree
 from hotloop.measure.gpu.cards import Card
 from hotloop.measure.gpu.thunks import Thunk, read_thunks
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hotloop.loop.program import STEPS_SCOPE
+from hotloop.loop import STEPS_SCOPE
 from hotloop.measure.gpu.thunks import Thunk
 
 _NO_WORK = "AsyncDone", "WaitForStreams"

@@ -7,13 +7,18 @@ from typing import NamedTuple
 import jax
 from tabulate import tabulate
 
-from hotloop.loop import Loop
-from hotloop.loop.checks import total_bytes
-from hotloop.loop.data.batches import Block
-from hotloop.loop.drivers import Inputs, JitDriver, ScanDriver
-from hotloop.loop.results import PyTree
-from hotloop.loop.schedule import Schedule
-from hotloop.loop.settings import Mode, Settings
+from hotloop.loop import (
+    Block,
+    Inputs,
+    JitDriver,
+    Loop,
+    Mode,
+    PyTree,
+    ScanDriver,
+    Schedule,
+    Settings,
+    total_bytes,
+)
 from hotloop.measure.gpu import counts
 from hotloop.measure.gpu.cards import Card
 from hotloop.measure.gpu.compiler import Compiled, Compiler

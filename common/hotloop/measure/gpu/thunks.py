@@ -6,7 +6,7 @@ from pathlib import Path
 from traceback import FrameSummary
 
 from hotloop.inputs import InputError
-from hotloop.loop.errors import users_line
+from hotloop.loop import users_line
 
 _THUNK = re.compile(r"(?P<indent> *)(?P<id>\d{3,}): k(?P<kind>\w+)")
 _PART = re.compile(r" *(condition|body|\w*branch\w*):")

@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 
-from hotloop.loop.clock import COMPILED
+from hotloop.loop import COMPILED
 from hotloop.measure.watching.idle import Cause, describe, find_causes, is_jax_function
 from hotloop.measure.watching.sampler import Sampler
 from hotloop.measure.watching.timeline import Timeline, Unavailable

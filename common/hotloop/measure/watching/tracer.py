@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from hotloop.loop.clock import RUN_BEGINS
+from hotloop.loop import RUN_BEGINS
 from hotloop.measure.watching.timeline import (
     BEGIN,
     END,

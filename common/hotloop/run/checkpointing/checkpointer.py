@@ -15,8 +15,7 @@ import numpy as np
 from hotloop import sharding
 from hotloop.inputs import InputError
 from hotloop.keys import to_numpy, wrap_keys_like
-from hotloop.loop import Chunk, Status
-from hotloop.loop.states import is_donated
+from hotloop.loop import Chunk, Status, is_donated
 from hotloop.run.changes import MayChange
 from hotloop.run.checkpointing.arrays import as_plain, misfit, named_arrays, restore_into, size_of
 from hotloop.run.checkpointing.checkpoints import Checkpoint, Checkpoints

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from hotloop.keys import to_numpy
-from hotloop.loop.data.loaders import Loader
+from hotloop.loop import Loader
 from hotloop.sharding import is_split
 
 MOST_BYTES = 8 * 2**30  # of an array; a larger one is known by rows from all over it

@@ -15,8 +15,7 @@ import numpy as np
 
 from hotloop import sharding
 from hotloop.inputs import InputError, first_line
-from hotloop.loop import Status, Timing
-from hotloop.loop.memory import OutOfMemory, free_on_device, free_on_host, spelled
+from hotloop.loop import OutOfMemory, Status, Timing, free_on_device, free_on_host, spelled
 from hotloop.run.checkpointing.arrays import size_of
 from hotloop.run.checkpointing.checkpointer import LARGE, Checkpointer
 from hotloop.run.checkpointing.checkpoints import Checkpoints

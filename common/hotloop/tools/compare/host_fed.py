@@ -10,19 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from hotloop.launch.workload import Workload
-from hotloop.loop import Chunk, Status
-from hotloop.loop.checks import total_bytes
-from hotloop.loop.clock import Clock
-from hotloop.loop.data.streams import is_streamed
-from hotloop.loop.drivers import Inputs, Pending
-from hotloop.loop.functions import Functions
-from hotloop.loop.host import run_chunks
-from hotloop.loop.interrupts import Interrupts
-from hotloop.loop.program import Program, Summary, strongly_typed
-from hotloop.loop.results import PyTree
-from hotloop.loop.schedule import Schedule
-from hotloop.loop.settings import Settings
-from hotloop.loop.states import with_counters_as_arrays
+from hotloop.loop import (
+    Chunk,
+    Clock,
+    Functions,
+    Inputs,
+    Interrupts,
+    Pending,
+    Program,
+    PyTree,
+    Schedule,
+    Settings,
+    Status,
+    Summary,
+    is_streamed,
+    run_chunks,
+    strongly_typed,
+    total_bytes,
+    with_counters_as_arrays,
+)
 
 POOL = 64
 POOL_BYTES = 32 * 2**20

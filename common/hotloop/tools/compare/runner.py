@@ -16,11 +16,16 @@ from numpy.typing import NDArray
 from hotloop.inputs import InputError
 from hotloop.keys import to_numpy
 from hotloop.launch.workload import Workload
-from hotloop.loop import Chunk, Loop, NonFiniteError, Timing
-from hotloop.loop.checks import step_jaxpr
-from hotloop.loop.data.streams import is_streamed
-from hotloop.loop.program import strongly_typed
-from hotloop.loop.static import wrap_static
+from hotloop.loop import (
+    Chunk,
+    Loop,
+    NonFiniteError,
+    Timing,
+    is_streamed,
+    step_jaxpr,
+    strongly_typed,
+    wrap_static,
+)
 from hotloop.measure.flops import matmul_rate, matrix_flops
 from hotloop.measure.watching import nvml
 from hotloop.measure.watching.timeline import Timeline, Unavailable

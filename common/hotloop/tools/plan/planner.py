@@ -1,8 +1,7 @@
 """The part of `plan` that runs inside the recipe's process."""
 
 from hotloop.launch.workload import Workload
-from hotloop.loop.schedule import Schedule
-from hotloop.loop.settings import Mode
+from hotloop.loop import Mode, Schedule
 from hotloop.measure.gpu.cards import Card
 from hotloop.measure.gpu.compiler import Compiler
 from hotloop.measure.gpu.plan import Row, plan_driver, plan_loop

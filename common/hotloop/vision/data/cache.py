@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.files import atomic_write, is_mine, private_cache
-from hotloop.loop.memory import require_memory
+from hotloop.loop import require_memory
 
 # Part of every key. Raise it when the file's layout or the decoding of any image changes.
 FORMAT = 2

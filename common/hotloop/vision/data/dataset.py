@@ -17,8 +17,7 @@ from numpy.typing import NDArray
 from hotloop import sharding
 from hotloop.files import expanded
 from hotloop.inputs import InputError
-from hotloop.loop import Stream, minibatch
-from hotloop.loop.memory import OutOfMemory, require_memory
+from hotloop.loop import OutOfMemory, Stream, minibatch, require_memory
 from hotloop.vision.data.census import WORDS, Listing, report
 from hotloop.vision.data.depth import Levels
 from hotloop.vision.data.splits import Keys, Method, by_content, by_count, pixel_keys

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import lax
 
-from hotloop.loop.jaxprs import equations
+from hotloop.loop import equations
 from hotloop.vision.conv import convolve
 from hotloop.vision.cpu_kernel import library
 

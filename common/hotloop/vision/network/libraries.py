@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from hotloop.loop.static import is_module
+from hotloop.loop import is_module
 from hotloop.vision.network.arguments import keys, modes, parameters_of
 
 Variables = dict[str, Any]

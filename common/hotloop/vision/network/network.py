@@ -15,7 +15,7 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from pydantic import AfterValidator, ValidationInfo
 
 from hotloop.inputs import InputError, first_line
-from hotloop.loop.errors import users_line
+from hotloop.loop import users_line
 from hotloop.vision.network import arguments, convolutions, tracing
 from hotloop.vision.network.libraries import Equinox, Linen, Variables, library_for
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from flax.traverse_util import flatten_dict
 
-from hotloop.loop.jaxprs import equations
+from hotloop.loop import equations
 
 Apply = Callable[[Any, Any], Any]
 Path = tuple[str, ...]

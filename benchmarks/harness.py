@@ -63,6 +63,7 @@ class Cost(NamedTuple):
     wall_s: float
     peak_bytes: int
     timing: dict[str, float]  # of result.json; a sweep has none
+    result: dict[str, Any]
 
 
 def run_recipe(name: str, *overrides: str, env: Mapping[str, str] | None = None) -> Cost:
@@ -72,8 +73,8 @@ def run_recipe(name: str, *overrides: str, env: Mapping[str, str] | None = None)
         environment = {"HOTLOOP_CACHE_DIR": folder, **(env or {})}
         wall_s, peak_bytes = seconds_and_peak_bytes(arguments, folder, environment)
         result = Path(folder, "run", "result.json")
-        timing = json.loads(result.read_text())["timing"] if result.exists() else {}
-    return Cost(wall_s, peak_bytes, timing)
+        record = json.loads(result.read_text()) if result.exists() else {}
+    return Cost(wall_s, peak_bytes, record.get("timing", {}), record.get("result", {}))
 
 
 def race_commands(name: str, overrides: list[str], scripts: Mapping[str, str], rounds: int) -> None:
@@ -130,8 +131,10 @@ def against(seconds: Mapping[str, Any], base: str) -> dict[str, list[Any]]:
     return cells
 
 
-def show_race(title: str, rivals: Mapping[str, Callable[[], Any]], rounds: int, steps: int) -> None:
-    """Each rival takes `steps` steps a turn, and is set against the first."""
+def show_race(
+    title: str, rivals: Mapping[str, Callable[[], Any]], rounds: int, steps: int
+) -> dict[str, float]:
+    """Each takes `steps` steps a turn, and is set against the first. Gives their time a step."""
     seconds = {name: times.rounds_s for name, times in race(rivals, rounds).items()}
     first = next(iter(rivals))
     rows = [
@@ -139,6 +142,7 @@ def show_race(title: str, rivals: Mapping[str, Callable[[], Any]], rounds: int, 
         for name, cells in against(seconds, first).items()
     ]
     show(title, rows, ["who", "ms a step", f"time against {first}", "quartiles"])
+    return {name: statistics.median(times) / steps for name, times in seconds.items()}
 
 
 def median_times(rivals: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:

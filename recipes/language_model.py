@@ -1,96 +1,176 @@
-"""Train a small transformer on the bytes of a text, and read what it writes as it learns.
+"""Train or fine-tune a transformer on text, and read what it writes as it learns.
 
 python recipes/language_model.py loop=scan
-python recipes/language_model.py input=book.txt width=128 layers=4 context=128 'prompt=Once'
+python recipes/language_model.py experiment=text_fast input=book.txt 'prompt=Once'
+python recipes/language_model.py pretrained=HuggingFaceTB/SmolLM2-135M input=stories.jsonl
 """
 
-import random
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, Self
 
 import hotloop.startup  # noqa: F401  (first, so that Ctrl-C is clean during the slow imports)
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from flax import nnx
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from hotloop.inputs import Count, Fraction, InputError, NonNegative
-from hotloop.launch import TrainingConfig, recipe
+from hotloop.inputs import Count, Fraction, Positive
+from hotloop.launch import Factory, TrainingConfig, recipe
 from hotloop.loop import Loop, per_example
-from hotloop.reading import read_utf8
+from hotloop.optimizing import checked, require_equal_parts
 from hotloop.run import Recorder, Start, Task, save_model
-from hotloop.sharding import replicated, shard
+from hotloop.sharding import fully_sharded, shard
+from hotloop.text import (
+    PADDING,
+    Cache,
+    Corpus,
+    Data,
+    TextSettings,
+    Throughput,
+    causal_attention,
+    generate,
+    in_parts,
+    load_pretrained,
+    rate_schedule,
+)
 
-VOCABULARY = 256  # a token is a byte
-MOST_HELD_OUT = 2**16  # bytes
-
-Data = dict[str, jax.Array]  # the bytes for "train", and for "valid"
 Metrics = dict[str, jax.Array]
 
 
-class Config(TrainingConfig):
-    input: str | None
-    context: Annotated[int, Field(ge=1, le=2**15)]
+class Config(TextSettings, TrainingConfig):
     layers: Annotated[int, Field(ge=1, le=256)]
     width: Count
     heads: Count
+    kv_heads: Count | None
+    hidden: Count | None
+    perceptron: Literal["swiglu", "squared_relu", "relu"]
+    positions: Literal["rotary", "learned"]
+    rope_base: Positive
+    norm_epsilon: Positive
+    tied: bool
     dropout: Fraction
-    prompt: str
-    sample_length: Annotated[int, Field(ge=0, le=10**5)]
-    temperature: NonNegative
-    objective: Literal["valid_loss"] = "valid_loss"
 
-    data_keys = ("input",)  # a resume may move the text
-    may_change = ("prompt", "sample_length", "temperature")
-    model_keys = ("context", "layers", "width", "heads")  # these come with `init`
-    size_keys = model_keys
+    optimizer: Factory[optax.GradientTransformation]
+    warmup: Fraction
+    cooldown: Annotated[float, Field(ge=0, le=1)] | None
+    clip: Positive | None
+    accumulate: Count
+    precision: Literal["float32", "bfloat16"]
+    remat: bool
+    sharding: Literal["replicated", "fsdp"]
+    objective: Literal["valid_loss", "bits_per_byte"] = "valid_loss"
+
+    # A resume may move the text, and change what only samples or memory depend on.
+    data_keys = ("input", "valid_input", "tokenizer")
+    may_change = ("prompt", "sample_length", "temperature", "top_k", "top_p", "slide")
+    may_change += ("stream", "accumulate", "remat", "sharding")
+    # These come with the weights of `init`.
+    model_keys = ("context", "layers", "width", "heads", "kv_heads", "hidden", "perceptron")
+    model_keys += ("positions", "rope_base", "norm_epsilon", "tied", "tokenizer", "vocabulary")
+    tunable_keys = ("context",)
+    size_keys = ("context", "layers", "width")
+
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
+        if self.kv_heads and self.heads % self.kv_heads:
+            raise ValueError(f"heads={self.heads} must be a multiple of kv_heads={self.kv_heads}")
+        return self
+
+
+def rotated(x: jax.Array, places: jax.Array, base: float) -> jax.Array:
+    """Turn pairs of channels by angles that grow with the place, so products see only distances."""
+    pairs = x.shape[-1] // 2
+    angles = places[:, None, None] * base ** (-jnp.arange(pairs) / pairs)
+    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    a, b, unpaired = jnp.split(x, [pairs, 2 * pairs], axis=-1)
+    return jnp.concatenate([a * cos - b * sin, b * cos + a * sin, unpaired], -1).astype(x.dtype)
 
 
 class Block(nnx.Module):
+    """Its weights are float32, and its products are computed in `cfg.precision`."""
+
     def __init__(self, cfg: Config, rngs: nnx.Rngs) -> None:
-        self.context = cfg.context
         self.heads = cfg.heads
-        self.norm1 = nnx.RMSNorm(cfg.width, rngs=rngs)
-        self.norm2 = nnx.RMSNorm(cfg.width, rngs=rngs)
-        self.qkv = nnx.Linear(cfg.width, 3 * cfg.width, use_bias=False, rngs=rngs)
-        self.out = nnx.Linear(cfg.width, cfg.width, use_bias=False, rngs=rngs)
-        self.up = nnx.Linear(cfg.width, 4 * cfg.width, use_bias=False, rngs=rngs)
-        self.down = nnx.Linear(4 * cfg.width, cfg.width, use_bias=False, rngs=rngs)
+        self.kv_heads = cfg.kv_heads or cfg.heads
+        self.channels = cfg.width // cfg.heads
+        self.rope_base = cfg.rope_base if cfg.positions == "rotary" else None
+        self.perceptron = cfg.perceptron
+        is_gated = cfg.perceptron == "swiglu"
+        hidden = cfg.hidden or (3 if is_gated else 4) * cfg.width
+
+        linear = partial(nnx.Linear, use_bias=False, dtype=cfg.precision, rngs=rngs)
+        zeros = nnx.initializers.zeros  # for the last matrices: a block begins by adding nothing
+        self.norm1 = nnx.RMSNorm(cfg.width, epsilon=cfg.norm_epsilon, rngs=rngs)
+        self.qkv = linear(cfg.width, cfg.width + 2 * self.kv_heads * self.channels)
+        self.out = linear(cfg.width, cfg.width, kernel_init=zeros)
+        self.norm2 = nnx.RMSNorm(cfg.width, epsilon=cfg.norm_epsilon, rngs=rngs)
+        self.up = linear(cfg.width, hidden)
+        if is_gated:
+            self.gate = linear(cfg.width, hidden)
+        self.down = linear(hidden, cfg.width, kernel_init=zeros)
         self.dropout = nnx.Dropout(cfg.dropout)
 
-    def __call__(self, x: jax.Array, rngs: nnx.Rngs | None) -> jax.Array:
-        dropout = partial(self.dropout, deterministic=rngs is None, rngs=rngs)
-        x += dropout(self.attend(self.norm1(x)))
-        hidden = nnx.relu(self.up(self.norm2(x)))
-        return x + dropout(self.down(hidden))
+    def __call__(
+        self, x: jax.Array, places: jax.Array, keys: list[jax.Array | None], cache: Cache | None
+    ) -> jax.Array:
+        dropout = partial(self.dropout, deterministic=keys[0] is None)
+        x += dropout(self.attend(self.norm1(x), places, cache), rngs=keys[0])
+        return x + dropout(self.perceive(self.norm2(x)), rngs=keys[1])
 
-    def attend(self, x: jax.Array) -> jax.Array:
-        channels = x.shape[1] // self.heads
-        qkv = self.qkv(x).reshape(-1, self.context, 3, self.heads, channels)
-        q, k, v = qkv.transpose(2, 0, 3, 1, 4)  # each [batch, head, place, channel]
-        is_past = jnp.tri(self.context)
-        scores = jnp.where(is_past, q @ k.mT / channels**0.5, -jnp.inf)
-        mixed = nnx.softmax(scores) @ v
-        return self.out(mixed.swapaxes(1, 2).reshape(x.shape))
+    def attend(self, x: jax.Array, places: jax.Array, cache: Cache | None) -> jax.Array:
+        qkv = self.qkv(x).reshape(-1, len(places), self.heads + 2 * self.kv_heads, self.channels)
+        q, k, v = jnp.split(qkv, [self.heads, self.heads + self.kv_heads], axis=2)
+        if self.rope_base:
+            q = rotated(q, places, self.rope_base)
+            k = rotated(k, places, self.rope_base)
+        mixed = cache.attend(q, k, v) if cache else causal_attention(q, k, v)
+        return self.out(mixed.reshape(x.shape))
+
+    def perceive(self, x: jax.Array) -> jax.Array:
+        if self.perceptron == "swiglu":
+            return self.down(nnx.silu(self.gate(x)) * self.up(x))
+        hidden = nnx.relu(self.up(x))
+        return self.down(hidden**2 if self.perceptron == "squared_relu" else hidden)
 
 
 class Transformer(nnx.Module):
     def __init__(self, cfg: Config, rngs: nnx.Rngs) -> None:
-        self.embed = nnx.Embed(VOCABULARY, cfg.width, rngs=rngs)
-        self.places = nnx.Embed(cfg.context, cfg.width, rngs=rngs)
+        self.precision, self.remat = cfg.precision, cfg.remat
+        vocabulary = cfg.vocabulary_size
+        self.embed = nnx.Embed(vocabulary, cfg.width, rngs=rngs)
+        if cfg.positions == "learned":
+            self.places = nnx.Embed(cfg.context, cfg.width, rngs=rngs)
         self.blocks = nnx.List([Block(cfg, rngs) for _ in range(cfg.layers)])
-        self.norm = nnx.RMSNorm(cfg.width, rngs=rngs)
+        self.norm = nnx.RMSNorm(cfg.width, epsilon=cfg.norm_epsilon, rngs=rngs)
+        if not cfg.tied:
+            zeros = nnx.initializers.zeros
+            self.head = nnx.Linear(
+                cfg.width, vocabulary, use_bias=False, kernel_init=zeros, rngs=rngs
+            )
 
-    def __call__(self, tokens: jax.Array, rngs: nnx.Rngs | None = None) -> jax.Array:
-        """From bytes [batch, context], logits for the next at each place. `rngs` is for dropout."""
-        x = self.embed(tokens) + self.places.embedding[...]
-        x = x.reshape(tokens.size, -1)  # a row for each byte, which a CPU multiplies fastest
-        for block in self.blocks:
-            x = block(x, rngs)
-        logits = self.embed.attend(self.norm(x))
-        return logits.reshape(*tokens.shape, VOCABULARY)
+    def __call__(
+        self, tokens: jax.Array, key: jax.Array | None = None, cache: Cache | None = None
+    ) -> jax.Array:
+        """From tokens [batch, place], logits for the next at each place. `key` is for dropout."""
+        places = jnp.arange(tokens.shape[1]) + (cache.start if cache else 0)
+        x = self.embed(tokens)
+        if hasattr(self, "places"):
+            x += self.places(places)
+        x = x.reshape(tokens.size, -1)  # a row for each token, which a CPU multiplies fastest
+
+        # With remat, the backward pass computes each block again, and so stores only its input.
+        apply = jax.checkpoint(Block.__call__) if self.remat and not cache else Block.__call__
+        for number, block in enumerate(self.blocks):
+            keys = [key if key is None else jax.random.fold_in(key, 2 * number + n) for n in (0, 1)]
+            x = apply(block, x if cache else shard(x), places, keys, cache)
+
+        head = self.head.kernel[...] if hasattr(self, "head") else self.embed.embedding[...].T
+        logits = self.norm(x).astype(self.precision) @ head.astype(self.precision)
+        return logits.astype(jnp.float32).reshape(*tokens.shape, -1)
 
 
 class State(NamedTuple):
@@ -98,134 +178,98 @@ class State(NamedTuple):
     optimizer: nnx.Optimizer[Transformer]
 
 
-def windows(text: jax.Array, starts: jax.Array, context: int) -> jax.Array:
-    """Each has one byte more than the context, as the targets are the inputs shifted by one."""
-    return text[starts[:, None] + jnp.arange(context + 1)].astype(jnp.int32)
-
-
-def sample_batch(
-    data: Data, key: jax.Array, step_number: jax.Array, *, size: int, context: int
-) -> jax.Array:
-    key = jax.random.fold_in(key, step_number)
-    starts = jax.random.randint(key, [size], 0, len(data["train"]) - context)
-    return shard(windows(data["train"], starts, context))
-
-
-def token_losses(model: Transformer, batch: jax.Array, rngs: nnx.Rngs | None = None) -> jax.Array:
-    logits = model(batch[:, :-1], rngs)
-    return optax.softmax_cross_entropy_with_integer_labels(logits, batch[:, 1:])
+def token_losses(model: Transformer, batch: jax.Array, key: jax.Array | None = None) -> jax.Array:
+    logits = model(batch[:, :-1], key)
+    # A mask, as an index would make XLA store the float32 logits, and scatter their gradient.
+    is_target = batch[:, 1:, None] == jnp.arange(logits.shape[-1])
+    return nnx.logsumexp(logits, axis=-1) - logits.sum(-1, where=is_target)
 
 
 def loss_fn(model: Transformer, batch: jax.Array, key: jax.Array) -> jax.Array:
-    return token_losses(model, batch, nnx.Rngs(key)).mean()
+    return token_losses(model, batch, key).mean()
 
 
-def train_step(state: State, batch: jax.Array, key: jax.Array) -> tuple[State, Metrics]:
-    loss, grads = nnx.value_and_grad(loss_fn)(state.model, batch, key)
-    state.optimizer.update(state.model, grads)  # in place, as NNX does
-    return state, {"loss": loss}
+def train_step(
+    state: State,
+    batch: jax.Array,
+    key: jax.Array,
+    *,
+    parts: int,
+    clip: float | None,
+    rate: optax.Schedule,
+    placed: Callable[[State], State],
+) -> tuple[State, Metrics]:
+    model, optimizer = state
+    loss, grads = in_parts(jax.value_and_grad(loss_fn), parts)(model, batch, key)
+    grad_norm = optax.tree.norm(grads)
+    if clip:
+        grads = optax.tree.scale(jnp.minimum(clip / grad_norm, 1), grads)
+    metrics = {"loss": loss, "grad_norm": grad_norm, "lr": rate(optimizer.step[...])}
+
+    def loss_at(params: nnx.State[str, jax.Array]) -> jax.Array:
+        return loss_fn(nnx.merge(nnx.graphdef(model), params), batch, key)
+
+    # In place, as NNX does. A line search needs the loss and its function; the others ignore both.
+    optimizer.update(model, grads, value=loss, value_fn=loss_at)
+    return placed(state), metrics
 
 
-def evaluate(state: State, data: Data, *, size: int, context: int) -> Metrics:
-    """The windows lie end to end, so each held-out byte counts once."""
-    starts = jnp.arange(0, len(data["valid"]) - 1, context)
-    examples = windows(data["valid"], starts, context)
-    losses = per_example(partial(token_losses, state.model), examples, size)
-    return {"valid_loss": losses.mean()}
-
-
-@jax.jit
-def continued(model: Transformer, prompt: jax.Array, noise: jax.Array) -> jax.Array:
-    """The prompt, and a byte for each row of `noise`, all written in one scan."""
-    context = model.places.num_embeddings
-
-    def write(text: jax.Array, inputs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        end, noise = inputs
-        first = jnp.maximum(end - context, 0)
-        window = text[None, first + jnp.arange(context)]
-        logits = model(window)[0, end - first - 1]
-        byte = jnp.uint8((logits + noise).argmax())  # with Gumbel noise, a draw from the softmax
-        return text.at[end].set(byte), None
-
-    ends = len(prompt) + jnp.arange(len(noise))
-    text, _ = jax.lax.scan(write, jnp.pad(prompt, (0, len(noise))), (ends, noise))
-    return text
-
-
-def generate(model: Transformer, cfg: Config) -> str:
-    """The prompt, at the start of a line, and `sample_length` bytes more."""
-    prompt = np.frombuffer(f"\n{cfg.prompt}".encode(errors="surrogateescape"), np.uint8)
-    noise = jax.random.gumbel(jax.random.key(cfg.seed), (cfg.sample_length, VOCABULARY))
-    text = np.asarray(continued(model, prompt, cfg.temperature * noise))
-    return text[1:].tobytes().decode(errors="replace")
-
-
-def tales() -> bytes:
-    """The built-in text. To end a line, a model must recall who began it."""
-    animals = ("fox", "pig", "hen", "cat", "dog", "bee", "frog", "mole")
-    verbs = ("met", "fed", "hid", "woke", "saw", "led")
-    pick = random.Random(0).choice
-    lines = []
-    for _ in range(4000):
-        hero = pick(animals)
-        lines.append(f"A {hero} {pick(verbs)} a {pick(animals)}. Good {hero}!\n")
-    return "".join(lines).encode()
-
-
-def split_text(text: bytes, context: int) -> dict[str, np.ndarray]:
-    """The last tenth is held out, cut to whole windows."""
-    least = 10 * (context + 1)
-    if len(text) < least:
-        raise InputError(f"the text has {len(text):,} bytes; context={context} needs {least:,}")
-    room = min(len(text) // 10, MOST_HELD_OUT)
-    held_out = (room - 1) // context * context + 1
-    tokens = np.frombuffer(text, np.uint8)
-    return {"train": tokens[:-held_out], "valid": tokens[-held_out:]}
+def evaluate(state: State, data: Data, *, size: int) -> Metrics:
+    if data.valid is None:
+        return {}
+    losses = per_example(partial(token_losses, state.model), data.valid, size)
+    return {"valid_loss": losses.mean(where=data.valid[:, 1:] != PADDING)}
 
 
 def build(cfg: Config) -> Task:
-    if cfg.width % cfg.heads:
-        raise InputError(f"width={cfg.width} must be a multiple of heads={cfg.heads}")
-    text = tales() if cfg.input is None else read_utf8(cfg.input)
-    data = replicated(split_text(text, cfg.context), cfg.mesh)
+    require_equal_parts(cfg.batch_size, cfg.accumulate, cfg.mesh)
+    corpus = Corpus(cfg, cfg.batch_size, cfg.mesh, cfg.can_stream)
+    placed = partial(fully_sharded, mesh=cfg.mesh if cfg.sharding == "fsdp" else None)
 
-    @jax.jit
-    def init_model(key: jax.Array) -> Transformer:
-        return Transformer(cfg, nnx.Rngs(key))
+    def rate_for(cfg: Config) -> optax.Schedule:
+        return rate_schedule(cfg.lr, cfg.steps, cfg.warmup, cfg.cooldown)
 
     def start(cfg: Config) -> Start:
         """A sweep calls it with each member's config."""
         init_key, key = jax.random.split(jax.random.key(cfg.seed))
-        model = init_model(init_key)
-        lr = optax.warmup_cosine_decay_schedule(0, cfg.lr, cfg.steps // 20, cfg.steps)
-        adamw = optax.adamw(lr, b2=0.99, weight_decay=cfg.weight_decay)
-        optimizer = nnx.Optimizer(model, adamw, wrt=nnx.Param)
-        return Start(State(model, optimizer), data, key)
+        tx = checked(cfg.optimizer(lr=rate_for(cfg), weight_decay=cfg.weight_decay))
+
+        @jax.jit
+        def init(key: jax.Array, model: Transformer | None) -> State:
+            model = model or Transformer(cfg, nnx.Rngs(key))
+            return placed(State(model, nnx.Optimizer(model, tx, wrt=nnx.Param)))
+
+        pretrained = None
+        if cfg.pretrained:
+            shapes = jax.eval_shape(lambda: Transformer(cfg, nnx.Rngs(0)))
+            pretrained = placed(load_pretrained(shapes, cfg.pretrained))
+        return Start(init(init_key, pretrained), corpus.data(key), key)
 
     def finish(run: Recorder) -> None:
-        run.store(lambda state, folder: save_model(state.model, folder, (1, cfg.context)))
+        run.store(lambda state, folder: save_model(state.model, folder, (1, min(cfg.context, 8))))
+        run.store(lambda state, folder: corpus.tokenizer.save(folder))
         size = sum(x.size for x in jax.tree.leaves(run.last.state.model))
-        loss = run.last.report["valid_loss"]
-        run.finish({"parameters": size, "valid_loss": loss, "bits_per_byte": loss / np.log(2)})
+        run.finish({"parameters": size, **corpus.scores(run.last.report)})
 
-    loop = Loop(
-        train_step,
-        partial(sample_batch, size=cfg.batch_size, context=cfg.context),
-        report=partial(evaluate, size=cfg.batch_size, context=cfg.context),
-        **dict(cfg.loop),
+    step = partial(
+        train_step, parts=cfg.accumulate, clip=cfg.clip, rate=rate_for(cfg), placed=placed
     )
-    return Task(loop, start, finish)
+    report = partial(evaluate, size=cfg.batch_size // cfg.accumulate)
+    loop = Loop(step, corpus.sample, report=report, **dict(cfg.loop))
+    return Task(loop, start, finish, source=corpus, weights=["model"])
 
 
 @recipe(Config, build, config_path="../conf", config_name="language_model")
 def main(cfg: Config, task: Task, run: Recorder) -> None:
     state, data, key = task.start(cfg)
-    state, step = run.restore(state, data)  # step 0, unless this is a resume
+    state, step = run.restore(state, task.source)  # step 0, unless this is a resume
+    throughput = Throughput(state.model, cfg)
     with run.watching(task.loop):
         for chunk in task.loop.run(state, data, key, steps=cfg.steps, every=cfg.every, start=step):
             run.log(chunk)
+            run.note(**throughput.since_last(chunk.timing))
             if cfg.sample_length and chunk.state:  # of a whole run, only the last chunk has one
-                run.note(sample=generate(chunk.state.model, cfg))
+                run.note(sample=generate(chunk.state.model, cfg, task.source.tokenizer))
             run.save_if_due()
     task.finish(run)
 

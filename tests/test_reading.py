@@ -15,7 +15,10 @@ def test_a_table_and_a_whole_text_keep_their_accents(tmp_path, encoding):
     assert reading.read_utf8(str(path)) == WESTERN.encode()
 
 
-@given(st.text("aé€𝄞", min_size=1, max_size=4).map("{}\n".format), st.sampled_from(["utf-8", "utf-16", "utf-32"]))
+@given(
+    st.text("aé€𝄞", min_size=1, max_size=4).map("{}\n".format),
+    st.sampled_from(["utf-8", "utf-16", "utf-32"]),
+)
 def test_a_character_across_the_end_of_what_is_sniffed(tmp_path_factory, text, encoding):
     (path := tmp_path_factory.mktemp("texts") / "text").write_text(9 * text, encoding)
     with pytest.MonkeyPatch.context() as patch:

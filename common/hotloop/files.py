@@ -50,6 +50,12 @@ def expanded(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
+def stamp_of(file: Path) -> tuple[str, tuple[int, ...]]:
+    """It changes with the file. A rename keeps size and mtime, so those two are not enough."""
+    stat = file.stat()
+    return str(file.absolute()), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
 def require_absent(folder: Path, names: Iterable[str], cure: str) -> None:
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise InputError(

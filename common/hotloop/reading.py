@@ -30,6 +30,10 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
+class NotText(InputError):
+    """A file is binary, or in an encoding that is not read."""
+
+
 def open_text(path: Path, errors: str = "replace") -> TextIO:
     if path.stat().st_size > MAX_TEXT_BYTES:
         raise InputError(f"{path.name} is over the limit of {MAX_TEXT_BYTES // 2**30} GiB")
@@ -60,7 +64,7 @@ def as_plain_text(path: Path) -> Iterator[None]:
             fault = "is a binary file, not plain text: unpack it, or export its text"
         else:
             fault = "is not all in UTF-8, UTF-16, UTF-32 or Windows-1252: save it as UTF-8"
-        raise InputError(f"{path} {fault}") from error
+        raise NotText(f"{path} {fault}") from error
 
 
 def without_nul(text: str) -> str:

@@ -45,6 +45,27 @@ def spread(state: Any, mesh: Mesh | None) -> Any:
     return state if mesh is None else _map_arrays(place, state)
 
 
+def fully_sharded(tree: Any, mesh: Mesh | None) -> Any:
+    """Each array split along the longest axis that the devices divide, in compiled code too."""
+
+    def place(x: Any) -> Any:
+        assert mesh
+        lengths = [length if length % mesh.size == 0 else 0 for length in x.shape]
+        spec = P(*[None] * int(np.argmax(lengths)), BATCH) if any(lengths) else P()
+        if isinstance(x, jax.core.Tracer):
+            return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, spec))
+        return jax.make_array_from_callback(x.shape, NamedSharding(mesh, spec), x.__getitem__)
+
+    return tree if mesh is None else _map_arrays(place, tree)
+
+
+def gathered(tree: Any) -> Any:
+    """With a copy on this host of each array that is split among processes. All must call it."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    return jax.tree.map(lambda x: process_allgather(x, tiled=True) if is_split(x) else x, tree)
+
+
 def is_split(array: Any) -> bool:
     """Among processes, so that none of them has all of it."""
     sharding = getattr(array, "sharding", None)

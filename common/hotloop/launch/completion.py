@@ -21,10 +21,11 @@ def completed(
     """These go into the run's config.yaml, so a resume does not need the line."""
     named = set(map(key_of, overrides))
     _require_right_direction(values.get("objective"), schema)
-    return {
+    values = {
         key: _for_its_target(value, key, named) if f"{key}._target_" in named else value
         for key, value in values.items()
     }
+    return schema.implied(values, named)
 
 
 def with_init(

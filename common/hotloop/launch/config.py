@@ -1,7 +1,7 @@
 """Turn what Hydra composed into checked, typed values, before any work begins."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
@@ -107,6 +107,11 @@ class RunConfig(Section):
     utilization: bool = False
     trace: bool = False
     objective: str | None = None  # the metric or result that sweeps minimize; -name maximizes
+
+    @staticmethod
+    def implied(config: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
+        """A config's values, with those that follow from others. `typed` are the command's keys."""
+        return config
 
     @staticmethod
     def offline(key: str, value: Any) -> Any:

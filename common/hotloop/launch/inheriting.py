@@ -27,6 +27,7 @@ def with_stored_model(
     """`typed` are the keys and groups that the command line sets."""
     if (run := _donor(source := expanded(values["init"]), schema)) is None:
         return values
+    run = run.for_keys(values)
     if run.recipe and not run.recipe.shipped and Origin.of(configs.recipe).shipped:
         log.warning("%s was trained by a recipe of your own, whose model may differ.", source)
 
@@ -39,6 +40,8 @@ def with_stored_model(
         ours, stored = values[key], run.config[key]
         if isinstance(ours, dict) and isinstance(stored, dict):
             config[key] = _group(key, ours, stored, typed, schema, configs, source)
+        elif key in typed and key in schema.tunable_keys:
+            config[key] = ours
         elif key in typed and ours != stored:
             raise _conflict(key, ours, stored, source)
         else:

@@ -107,6 +107,11 @@ class TrainingConfig(ResumableConfig):
         """The devices that share each batch, if there are several."""
         return None if is_sweep(self) else mesh_of(devices_for(self))
 
+    @property
+    def can_stream(self) -> bool:
+        """Whether the loop returns to the host between chunks, and serves this run alone."""
+        return not (self.loop.whole or is_sweep(self))
+
 
 def has_our_init(schema: type[RunConfig]) -> bool:
     """A recipe may have an `init` of its own, such as the name of an initializer."""

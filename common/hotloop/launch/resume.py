@@ -55,7 +55,7 @@ def continued_config(
     take_all: bool,
 ) -> dict[str, Any]:
     """The stored config, with the composed values of the keys that are `named`, or of all."""
-    run = open_run(folder)
+    run = open_run(folder).for_keys(composed)
     _require_same_recipe(run, schema, configs.recipe, composed)
     # A key that is newer than the run keeps its default.
     stored = composed | run.config

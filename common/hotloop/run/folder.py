@@ -19,6 +19,7 @@ BEST, PARTS, LOCK_FILE = "best", "parts", ".lock"
 OUTPUTS = (
     *("curves.png", "ranking.csv", "ranking.png"),
     *("model.safetensors", f"{BEST}/model.safetensors", "confusion.png"),
+    *("tokenizer.json", "tokenizer_config.json"),
     *("flow.npz", "corner.png", PARTS),
     *("free_energies.csv", "differences.csv", "profile.csv", "dropped.csv", "legs.csv"),
     *("free_energy.png", "overlap.png", "convergence.png", "profile.png"),

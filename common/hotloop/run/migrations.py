@@ -25,6 +25,15 @@ _EARLIER_DATA: dict[str, dict[str, Any]] = {
 _TODAYS_DATA = {"split": "content", "splits": "auto", "labels": "auto", "range": None}
 # What a flow's run had, if it lacks the key `bounds`.
 _EARLIER_FLOW = {"bounds": "probit", "grow": False, "temperature": 1}
+# What a language model's run had, if it lacks the key `positions`.
+_EARLIER_LANGUAGE_MODEL = {
+    **{"valid_input": None, "field": None, "valid_bytes": 2**16, "split": "unchecked"},
+    **{"tokenizer": "bytes", "vocabulary": None, "pretrained": None},
+    **{"positions": "learned", "perceptron": "relu", "tied": True, "norm_epsilon": 1e-6},
+    **{"kv_heads": None, "hidden": None, "rope_base": 10_000.0, "precision": "float32"},
+    **{"warmup": 0.05, "cooldown": None, "clip": None, "slide": 1},
+    "optimizer": {"_target_": "optax.adamw", "b1": 0.9, "b2": 0.99},
+}
 # The fields of a state that were its weights, and the end of the warning of a leak.
 _WEIGHT_FIELDS = "params", "frozen", "batch_stats", "smoothed", "model"
 _LEAK = "this run's scores are too good."
@@ -41,6 +50,12 @@ def current_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "test_chains" in config and "bounds" not in config:
         config = _EARLIER_FLOW | config
     return config
+
+
+def earlier_values(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of the recipe may lack these keys as its runs do, so they are no part of a config."""
+    is_earlier = {"context", "prompt"} <= config.keys() and "positions" not in config
+    return copy.deepcopy(_EARLIER_LANGUAGE_MODEL) if is_earlier else {}
 
 
 def with_linked_values(

@@ -245,11 +245,11 @@ class Recorder:
 
     def store(self, write: Callable[[Any, Path], None]) -> None:
         """Call `write(state, folder)` for the last state, and in best/ for the best one."""
-        if self.writes:
-            write(self.last.state, self.folder)
-        if self.writes and (best := self.best):
-            (self.folder / files.BEST).mkdir(exist_ok=True)
-            write(best.state, self.folder / files.BEST)
+        for chunk, folder in ((self.last, self.folder), (self.best, self.folder / files.BEST)):
+            state = chunk and sharding.gathered(chunk.state)
+            if chunk and self.writes:
+                folder.mkdir(exist_ok=True)
+                write(state, folder)
 
     def finish(self, result: Mapping[str, Any], **plots: Plot) -> None:
         """Write result.json and the plots, and print the result's `warnings`."""

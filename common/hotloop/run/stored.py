@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +39,11 @@ class StoredRun(NamedTuple):
     config: dict[str, Any]  # in today's format
     recipe: Origin | None  # None in format 1, and for a `Recorder` without a recipe
     is_own: bool  # whether this user wrote this very config
+
+    def for_keys(self, keys: Collection[str]) -> "StoredRun":
+        """With what the run had, for those of a recipe's keys that are newer than it."""
+        earlier = migrations.earlier_values(self.config)
+        return self._replace(config={k: x for k, x in earlier.items() if k in keys} | self.config)
 
 
 class _Header(BaseModel):

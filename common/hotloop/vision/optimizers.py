@@ -5,8 +5,6 @@ Weight decay spares biases, and the scales of norms.
 """
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, TypeAlias
 
 import jax
@@ -14,8 +12,9 @@ import numpy as np
 import optax
 from pydantic import Field
 
-from hotloop.inputs import Count, Fraction, InputError, first_line
+from hotloop.inputs import Count, Fraction
 from hotloop.loop import strongly_typed
+from hotloop.optimizing import checked, states_of
 
 Optimizer: TypeAlias = optax.GradientTransformation
 OpenFraction = Annotated[float, Field(gt=0, lt=1)]
@@ -66,26 +65,18 @@ def armijo(
 
 def scheduled(optimizer: Optimizer, schedule: Optimizer) -> Optimizer:
     """`optax.chain` of the two, for any optimizer. Each gets the extra arguments that it takes."""
-    if not isinstance(optimizer, optax.GradientTransformation):
-        raise InputError(f"the optimizer is a {type(optimizer).__name__}, not one of Optax's")
-    optimizer = optax.with_extra_args_support(optimizer)
+    optimizer = checked(optimizer)
 
     def init(params: Any) -> Any:
-        with _blamed():
-            state, of_schedule = optimizer.init(params), schedule.init(params)
-        if _found(optax.contrib.ScheduleFreeState, state) and jax.tree.leaves(of_schedule):
+        state, of_schedule = optimizer.init(params), schedule.init(params)
+        if states_of(optax.contrib.ScheduleFreeState, state) and jax.tree.leaves(of_schedule):
             log.warning("A schedule-free optimizer ignores the schedule: set schedule=constant")
         return state, of_schedule
 
     def update(grads: Any, states: Any, params: Any, **extras: Any) -> Any:
         state, of_schedule = states
-        if _found(optax.contrib.HutchinsonState, state):  # Sophia's, which others would refuse
-            extras["obj_fn"] = extras["value_fn"]
-        with _blamed():
-            updates, state = optimizer.update(grads, state, params, grad=grads, **extras)
-            if jax.tree.map(np.shape, updates) != jax.tree.map(np.shape, params):
-                raise ValueError("it needs a gradient for each example, and gets their mean")
-        if not _found(optax.contrib.ScheduleFreeState, state):  # whose iterates must stay in step
+        updates, state = optimizer.update(grads, state, params, **extras)
+        if not states_of(optax.contrib.ScheduleFreeState, state):  # its iterates must stay in step
             updates, of_schedule = schedule.update(updates, of_schedule, params)
         return updates, (state, of_schedule)
 
@@ -94,7 +85,7 @@ def scheduled(optimizer: Optimizer, schedule: Optimizer) -> Optimizer:
 
 def for_inference(params: Any, opt_state: Any) -> Any:
     """A schedule-free optimizer takes its gradients at one point, and its result is another."""
-    found = _found(optax.contrib.ScheduleFreeState, opt_state)
+    found = states_of(optax.contrib.ScheduleFreeState, opt_state)
     return optax.contrib.schedule_free_eval_params(found[0], params) if found else params
 
 
@@ -116,19 +107,6 @@ def piecewise(
     """Multiply by `factor` at each of these shares of the run."""
     drops = np.array([round(share * steps) for share in at])
     return optax.scale_by_schedule(lambda step: factor ** (step >= drops).sum())
-
-
-def _found(kind: type, state: Any) -> list[Any]:
-    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
-    return [node for node in nodes if isinstance(node, kind)]
-
-
-@contextmanager
-def _blamed() -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, AttributeError, AssertionError) as error:
-        raise InputError(f"this optimizer cannot train the model: {first_line(error)}") from error
 
 
 def _decay(rate: float) -> Optimizer:

@@ -44,6 +44,13 @@ class Matching(Protocol):
     def match(self, weights: Mapping[str, Any], donor: Donor) -> dict[str, Match]: ...
 
 
+@runtime_checkable
+class Overlapping(Protocol):
+    """Data that can tell whether a stored run was trained on what it holds out."""
+
+    def leak(self, donor: Metadata) -> str | None: ...
+
+
 class WarmStart(NamedTuple):
     state: Any
     leaked: bool
@@ -66,7 +73,7 @@ def warm_start(
             raise InputError(f"init={source}: its weights do not fit this model")
         started = _with_matches(state, wanted, matches)
         _report(state, wanted, matches, donor)
-        if leak := _leak(donor, identity, getattr(data, "keys", None)):
+        if leak := _leak(donor, identity, data):
             log.warning("The weights of %s %s this run's scores are too good.", source, leak)
         return WarmStart(started, bool(leak))
 
@@ -152,11 +159,13 @@ def _saved_classes(folder: Path) -> list[str]:
     return model_file.read_description(file).get("classes", []) if file.is_file() else []
 
 
-def _leak(donor: Donor, identity: Identity, keys: Any) -> str | None:
+def _leak(donor: Donor, identity: Identity, data: Any) -> str | None:
     """Why held-out examples may not be new to these weights."""
     about, classes = donor.about, identity.parts.get("classes", [])
+    if about and isinstance(data, Overlapping):
+        return data.leak(about)
     trained = np.array(about.trained if about else [], np.uint64)
-    if isinstance(keys, Mapping):
+    if isinstance(keys := getattr(data, "keys", None), Mapping):
         held_out = [keys[split] for split in ("valid", "test") if split in keys]
         if count := sum(np.isin(each, trained).sum() for each in held_out):
             return f"were trained on at least {count:,} of the images that are now held out, so"

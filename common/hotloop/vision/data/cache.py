@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.files import atomic_write, is_mine, private_cache
+from hotloop.files import atomic_write, is_mine, private_cache, stamp_of
 from hotloop.loop import require_memory
 
 # Part of every key. Raise it when the file's layout or the decoding of any image changes.
@@ -45,10 +45,7 @@ def cached(
 def _name(settings: Any, sources: Iterable[Path]) -> str:
     key = hashlib.sha256(json.dumps([FORMAT, settings]).encode())
     for file in sources:
-        # A rename keeps size and mtime, so two files that swap names differ only in the others.
-        stat = file.stat()
-        stamp = stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
-        key.update(ascii((str(file.absolute()), stamp)).encode())
+        key.update(ascii(stamp_of(file)).encode())
     return f"{key.hexdigest()[:32]}.npz"
 
 

@@ -4,7 +4,7 @@ VENV ?= .venv
 RECIPE ?= image_classif
 BIN := $(VENV)/bin
 
-.PHONY: run compare compare-all plan test test-all lint bench
+.PHONY: run compare compare-all plan test test-slow test-peers test-all lint bench
 
 run: $(VENV)/.installed  ## make run ARGS="loop=jit model=cnn"
 	$(BIN)/python recipes/image_classif.py $(ARGS)
@@ -19,10 +19,17 @@ plan: $(VENV)/.installed-plan  ## make plan RECIPE=resnet ARGS="--gpu a100"
 	$(BIN)/python scripts/plan.py $(RECIPE) $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow and not peers" $(ARGS)
 
-test-all: $(VENV)/.installed-dev $(VENV)/.installed-plan
-	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+test-slow: $(VENV)/.installed-dev $(VENV)/.installed-plan
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
+
+# Apart, as JAX's CUDA plugin would load PyTorch's CUDA libraries in every other test's process.
+test-peers:
+	$(MAKE) VENV=$(VENV)/peers $(VENV)/peers/.installed-peers
+	$(VENV)/peers/bin/python -m pytest -n 2 -m peers $(ARGS)
+
+test-all: test test-slow test-peers
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

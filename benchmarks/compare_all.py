@@ -23,9 +23,9 @@ from hotloop.files import expanded
 HERE = Path(__file__).resolve().parent
 # Of the time that is left, a part may take this many times its share, as most need less.
 LEEWAY = 1.5
-# Each part's share of the time. The two that begin with `torch` also race the usual Flax loop.
+# Each part's share of the time. Those of images that begin with `torch` race Flax too.
 SHARES = {"image_classif": 3, "cnn": 3, "resnet": 5, "language_model": 3, "flow": 3, "mbar": 2}
-SHARES |= {"torch_small": 2, "torch_resnet": 4, "fastmbar": 1}
+SHARES |= {"torch_small": 2, "torch_resnet": 4, "torch_text": 5, "fastmbar": 1}
 
 
 def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
@@ -34,8 +34,10 @@ def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
     fashion = shlex.join(["data=idx", f"data.path={images}"])
     if on_cpu:
         cnn, resnet, depth = "every=20", "model.depth=8 batch_size=16 every=10", 8
+        text = "default --against PyTorch"
     else:
         cnn, resnet, depth = "every=200", "model.precision=bfloat16 batch_size=256 every=100", 20
+        text = "124M --against torch.compile"
     loops = {
         "image_classif": f"{compare} image_classif",
         "cnn": f"{compare} image_classif experiment=fashion_cnn {fashion} {cnn} {modes},jit_host",
@@ -49,6 +51,7 @@ def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
         "torch_small": "bench_image_classif.py --only default fashion_cnn "
         f"{rivals} --fashion {shlex.quote(str(images))}",
         "torch_resnet": f"bench_resnet.py --only step --depth {depth} {rivals}",
+        "torch_text": f"bench_language_model.py --only {text}",
         "fastmbar": "bench_mbar.py --only fastmbar",
     }
     return {

@@ -26,6 +26,7 @@ positions: rotary  # or learned
 rope_base: 10000.0  # the slowest rotation takes about this many places for a radian
 norm_epsilon: 1.0e-06  # added to a mean square before its root is taken
 tied: true  # one matrix for the embedding and the logits
+ngrams: 1  # with 3, the last two tokens and the last three get embeddings too
 dropout: 0.0  # of what each attention and perceptron adds
 
 steps: 6000

@@ -23,6 +23,7 @@ from hotloop.optimizing import checked, require_equal_parts
 from hotloop.run import Recorder, Start, Task, save_model
 from hotloop.sharding import fully_sharded, shard
 from hotloop.text import (
+    NGRAM_ROWS,
     PADDING,
     Cache,
     Corpus,
@@ -33,6 +34,7 @@ from hotloop.text import (
     generate,
     in_parts,
     load_pretrained,
+    ngram_rows,
     rate_schedule,
 )
 
@@ -50,6 +52,7 @@ class Config(TextSettings, TrainingConfig):
     rope_base: Positive
     norm_epsilon: Positive
     tied: bool
+    ngrams: Annotated[int, Field(ge=1, le=8)]
     dropout: Fraction
 
     optimizer: Factory[optax.GradientTransformation]
@@ -68,7 +71,8 @@ class Config(TextSettings, TrainingConfig):
     may_change += ("stream", "accumulate", "remat", "sharding")
     # These come with the weights of `init`.
     model_keys = ("context", "layers", "width", "heads", "kv_heads", "hidden", "perceptron")
-    model_keys += ("positions", "rope_base", "norm_epsilon", "tied", "tokenizer", "vocabulary")
+    model_keys += ("positions", "rope_base", "norm_epsilon", "tied", "ngrams")
+    model_keys += ("tokenizer", "vocabulary")
     tunable_keys = ("context",)
     size_keys = ("context", "layers", "width")
 
@@ -139,15 +143,20 @@ class Block(nnx.Module):
 
 class Transformer(nnx.Module):
     def __init__(self, cfg: Config, rngs: nnx.Rngs) -> None:
-        self.precision, self.remat = cfg.precision, cfg.remat
+        self.precision = cfg.precision
+        self.remat = cfg.remat
+        self.longest_ngram = cfg.ngrams
         vocabulary = cfg.vocabulary_size
+        zeros = nnx.initializers.zeros
         self.embed = nnx.Embed(vocabulary, cfg.width, rngs=rngs)
         if cfg.positions == "learned":
             self.places = nnx.Embed(cfg.context, cfg.width, rngs=rngs)
+        if cfg.ngrams > 1:
+            rows = (cfg.ngrams - 1) * NGRAM_ROWS
+            self.ngrams = nnx.Embed(rows, cfg.width, embedding_init=zeros, rngs=rngs)
         self.blocks = nnx.List([Block(cfg, rngs) for _ in range(cfg.layers)])
         self.norm = nnx.RMSNorm(cfg.width, epsilon=cfg.norm_epsilon, rngs=rngs)
         if not cfg.tied:
-            zeros = nnx.initializers.zeros
             self.head = nnx.Linear(
                 cfg.width, vocabulary, use_bias=False, kernel_init=zeros, rngs=rngs
             )
@@ -160,6 +169,8 @@ class Transformer(nnx.Module):
         x = self.embed(tokens)
         if hasattr(self, "places"):
             x += self.places(places)
+        if hasattr(self, "ngrams"):  # they teach spelling far sooner than attention does
+            x += self.ngrams(ngram_rows(tokens, self.longest_ngram, cache)).sum(2)
         x = x.reshape(tokens.size, -1)  # a row for each token, which a CPU multiplies fastest
 
         # With remat, the backward pass computes each block again, and so stores only its input.

@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.tools.images.export import main
+from hotloop.tools.export import main
 
 if __name__ == "__main__":
     main()

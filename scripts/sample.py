@@ -2,7 +2,7 @@
 
 import hotloop.startup  # noqa: F401
 
-from hotloop.tools.sample import main
+from hotloop.tools.text.sample import main
 
 if __name__ == "__main__":
     main()

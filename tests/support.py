@@ -99,6 +99,12 @@ def write_photos(folder, count=45, sides=(8,), suffix="png"):
     return folder
 
 
+def babble(length, seed=0):
+    """Words at random, so that no long passage recurs."""
+    words = ["a", "an", "the", "red", "old", "fox", "hen", "sees", "meets", "near", "and", "under"]
+    return " ".join(np.random.default_rng(seed).choice(words, length))[:length]
+
+
 def read_result(folder):
     def refuse(constant):
         raise AssertionError(f"{constant} is not JSON")
@@ -106,9 +112,11 @@ def read_result(folder):
     return json.loads((folder / "result.json").read_text(), parse_constant=refuse)
 
 
-def read_metrics(folder):
+def read_metrics(folder, without=("tokens_per_s",)):
+    """By default without the column that depends on the clock."""
     with (folder / "metrics.csv").open() as file:
-        return [{name: float(x) for name, x in row.items() if x} for row in csv.DictReader(file)]
+        rows = csv.DictReader(file)
+        return [{k: float(x) for k, x in row.items() if x and k not in without} for row in rows]
 
 
 def final_state(folder):
@@ -118,7 +126,7 @@ def final_state(folder):
 
 def assert_same_run(folder, other):
     np.testing.assert_equal(final_state(folder), final_state(other))
-    assert (folder / "metrics.csv").read_text() == (other / "metrics.csv").read_text()
+    assert read_metrics(folder) == read_metrics(other)
     assert read_result(folder)["result"] == read_result(other)["result"]
 
 

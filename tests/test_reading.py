@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop import reading
+from hotloop.inputs import InputError
 
 WESTERN = "Zoë’s café — 5 €\nnaïve\n"  # noqa: RUF001
 
@@ -24,3 +25,21 @@ def test_a_character_across_the_end_of_what_is_sniffed(tmp_path_factory, text, e
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reading, "_SNIFFED_BYTES", 30)
         assert reading.read_utf8(str(path)) == (9 * text).encode()
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(InputError, match="over the limit of 1 GiB"):
+        reading.read_utf8(str(tmp_path / "huge"))
+
+
+@given(
+    st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff"), min_size=1),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+)
+def test_a_text_is_the_same_however_it_was_saved(tmp_path_factory, text, encoding, newline):
+    file = tmp_path_factory.mktemp("texts") / "text"
+    file.write_text(text, encoding, newline=newline)
+    assert reading.read_utf8(str(file)) == text.encode()

@@ -13,8 +13,8 @@ from hotloop.tools.copying.modules import PACKAGE, closure, file_of, home_of, im
 from support import ROOT
 
 SHARED = {"loop", "plots", "compilation", "files", "inputs", "keys", "reading", "sharding"}
-SHARED |= {"startup", "terminal"}
-FIELDS = {"vision", "mbar", "flows"}
+SHARED |= {"hub", "optimizing", "startup", "terminal"}
+FIELDS = {"vision", "text", "mbar", "flows"}
 MAY_IMPORT = {
     **dict.fromkeys(SHARED, SHARED),
     "loop": set(),
@@ -30,7 +30,7 @@ MODULES = {
     ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
     for file in PACKAGE.rglob("*.py")
 } - {"hotloop"}
-PUBLIC = "loop", "run", "launch", "measure", "vision", "mbar", "flows"
+PUBLIC = "loop", "run", "launch", "measure", "vision", "text", "mbar", "flows"
 every_recipe = pytest.mark.parametrize(
     "file", sorted(ROOT.glob("recipes/*.py")), ids=lambda file: file.stem
 )

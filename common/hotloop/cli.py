@@ -13,11 +13,11 @@ _TOOLS = {
     "compare": ("hotloop.tools.compare.command", "RECIPE [key=value ...] [--out DIR]"),
     "copy": ("hotloop.tools.copying.command", "RECIPE DEST [--thin]"),
     "evaluate": ("hotloop.tools.images.evaluate", "RUN_FOLDER DATA [--split test] [--out DIR]"),
-    "export": ("hotloop.tools.images.export", "RUN_FOLDER [--format stablehlo|timm] [--out DIR]"),
+    "export": ("hotloop.tools.export", "RUN_FOLDER [--format FORMAT] [--out DIR]"),
     "plan": ("hotloop.tools.plan.command", "RECIPE [key=value ...] [--gpu h100] [--out DIR]"),
     "predict": ("hotloop.tools.images.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
     "rank": ("hotloop.tools.rank", "SWEEP_FOLDER"),
-    "sample": ("hotloop.tools.sample", "RUN_FOLDER [--prompt TEXT] [--length BYTES]"),
+    "sample": ("hotloop.tools.text.sample", "RUN_FOLDER [--prompt TEXT] [--length TOKENS]"),
 }
 
 

@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from math import isfinite, nan
+from math import ceil, isfinite, nan
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+MOST_ACROSS = 3  # panels
 
 
 def plot_curves(rows: Sequence[Mapping[str, float]], shares: Collection[str] = ()) -> "Figure":
@@ -19,9 +21,13 @@ def plot_curves(rows: Sequence[Mapping[str, float]], shares: Collection[str] = (
             panels[name.removeprefix("valid_")].append(name)
 
     # Fixed margins: a layout engine would take as long as the drawing, for each member of a sweep.
-    figure, count = Figure(figsize=(4.5 * len(panels), 3.5)), len(panels)
+    lines = ceil(len(panels) / MOST_ACROSS) or 1
+    across = ceil(len(panels) / lines)
+    figure = Figure(figsize=(4.5 * across, 3.5 * lines))
     for index, (quantity, names) in enumerate(panels.items()):
-        axes = figure.add_axes(((index + 0.22) / count, 0.15, 0.73 / count, 0.78))
+        line, place = divmod(index, across)
+        corner = (place + 0.22) / across, (lines - line - 0.85) / lines
+        axes = figure.add_axes((*corner, 0.73 / across, 0.78 / lines))
         for name in names:
             label = "validation" if name.startswith("valid_") else "training, mean over the chunk"
             points = [(row["step"], row[name]) for row in rows if isfinite(row.get(name, nan))]

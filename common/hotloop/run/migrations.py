@@ -31,7 +31,7 @@ _EARLIER_LANGUAGE_MODEL = {
     **{"tokenizer": "bytes", "vocabulary": None, "pretrained": None},
     **{"positions": "learned", "perceptron": "relu", "tied": True, "norm_epsilon": 1e-6},
     **{"kv_heads": None, "hidden": None, "rope_base": 10_000.0, "precision": "float32"},
-    **{"warmup": 0.05, "cooldown": None, "clip": None, "slide": 1},
+    **{"warmup": 0.05, "cooldown": None, "clip": None, "ngrams": 1, "slide": 1},
     "optimizer": {"_target_": "optax.adamw", "b1": 0.9, "b2": 0.99},
 }
 # The fields of a state that were its weights, and the end of the warning of a leak.

@@ -69,7 +69,7 @@ def keys_of(source: str) -> tuple[dict[str, Any], int]:
         raise
     except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
         raise InputError(f"{file} is not a Llama's config: {first_line(error)}") from error
-    keys |= {"perceptron": "swiglu", "positions": "rotary", "rope_base": base}
+    keys |= {"perceptron": "swiglu", "positions": "rotary", "rope_base": base, "ngrams": 1}
     return keys, config["max_position_embeddings"]
 
 
@@ -141,6 +141,8 @@ def exported(model: Any, cfg: Any, end_token: int | None) -> tuple[dict[str, Any
     channels = cfg.width // cfg.heads
     if cfg.positions != "rotary" or channels % 2:
         raise InputError("transformers needs positions=rotary, and heads of an even width")
+    if cfg.ngrams > 1:
+        raise InputError("transformers has no embeddings of n-grams: train with ngrams=1")
     kind, activation = _KINDS[cfg.perceptron]
     sizes = dict(cfg) | {
         "kv_heads": cfg.kv_heads or cfg.heads,

@@ -35,7 +35,7 @@ def muon(
     weight_decay: float,
     beta: Fraction = 0.95,
     iterations: Annotated[int, Field(ge=1, le=20)] = 5,
-    adam_for: tuple[str, ...] = ("embed", "places", "head"),
+    adam_for: tuple[str, ...] = ("embed", "places", "ngrams", "head"),
     adam_scale: Positive = 1.0,
     b1: Fraction = 0.9,
     b2: Fraction = 0.95,

@@ -25,7 +25,7 @@ class Rules(NamedTuple):
 
 
 class _Progress(NamedTuple):
-    layers: Any  # of the cache
+    arrays: list[jax.Array]  # of the cache
     seen: jax.Array  # tokens in it
     logits: jax.Array  # for the next
 
@@ -61,7 +61,7 @@ def _written(
 
     def read(tokens: jax.Array, cache: Cache) -> _Progress:
         logits = model(tokens[None], cache=cache)[0, -1, : rules.vocabulary]
-        return _Progress(cache.layers, jnp.int32(cache.start + len(tokens)), logits)
+        return _Progress(cache.arrays, jnp.int32(cache.start + len(tokens)), logits)
 
     def write(carry: tuple[jax.Array, _Progress], inputs: Any) -> tuple[Any, None]:
         (text, progress), (place, noise) = carry, inputs
@@ -70,7 +70,7 @@ def _written(
         text = text.at[place].set(token)
 
         def extend() -> _Progress:
-            return read(token[None], Cache(size, progress.seen, progress.layers))
+            return read(token[None], Cache(size, progress.seen, progress.arrays))
 
         def begin_again() -> _Progress:
             """The model has never seen a longer window, so it reads the end of this one anew."""

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
@@ -57,8 +58,6 @@ class TextSettings(BaseModel):
 
     def given_tokenizer(self) -> Tokenizer:
         """Any but `bpe`, which a `Corpus` trains."""
-        if self.tokenizer == "bpe":
-            raise InputError(f"the run has no {tokenizing.FILE} yet: resume it to its end")
         if self.tokenizer == "none":
             return Numbers(self.vocabulary_size)
         return (
@@ -87,12 +86,17 @@ class TextSettings(BaseModel):
 
     @staticmethod
     def inherited(config: dict[str, Any]) -> dict[str, Any]:
-        """The run's weights take the place of pretrained ones, and bring their tokenizer."""
-        file = run_folder_of(expanded(config["init"])).absolute() / tokenizing.FILE
+        folder = run_folder_of(expanded(config["init"]))
+        return TextSettings.with_tokenizer_of(folder, config)
+
+    @staticmethod
+    def with_tokenizer_of(folder: Path, config: dict[str, Any]) -> dict[str, Any]:
+        """A run's weights take the place of pretrained ones, and need the tokenizer that it had."""
+        file = folder.absolute() / tokenizing.FILE
         if config["tokenizer"] not in ("bytes", "none") and file.is_file():
             config = config | {"tokenizer": str(file)}
         if config["tokenizer"] == "bpe":
-            raise InputError(f"init={config['init']} has no {tokenizing.FILE}: resume it first")
+            raise InputError(f"the run in {folder} has no {tokenizing.FILE} yet: resume it first")
         return config | {"pretrained": None}
 
     @staticmethod

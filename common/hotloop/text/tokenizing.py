@@ -25,6 +25,7 @@ class Tokenizer:
 
     size = 256
     digest = "bytes"
+    end_token: int | None = None  # of a document
     opening: Sequence[int] = ()  # what each document begins with
     separator: Sequence[int] = tuple(BETWEEN.encode())
 
@@ -87,7 +88,7 @@ class Subwords(Tokenizer):
         self.digest = hashlib.sha256(f"{self.end} {description}".encode()).hexdigest()
         self._description = description
 
-        end_id = self._inner.token_to_id(self.end) if self.end else None
+        self.end_token = end_id = self._inner.token_to_id(self.end) if self.end else None
         self.opening = [token for token in self._inner.encode("").ids if token != end_id]
         self.separator = self.encode([BETWEEN])[0].tolist() if end_id is None else [end_id]
 

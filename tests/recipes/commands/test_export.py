@@ -93,7 +93,9 @@ def test_a_pretrained_name_predicts_what_timm_did(tool, name):
 
 def by_timm(name, files, top):
     """The likeliest labels with their probabilities, and the logits."""
-    timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
+    import timm
+    import torch
+
     model = timm.create_model(name, pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     images = torch.stack([transform(Image.open(file).convert("RGB")) for file in files])
@@ -104,9 +106,11 @@ def by_timm(name, files, top):
     return [[label(n), p] for n, p in zip(numbers, chances, strict=True)], logits.numpy()
 
 
-@pytest.mark.slow
+@pytest.mark.peers
 def test_labels_and_preprocessing_are_timms(tool):
-    timm, name = pytest.importorskip("timm"), downloaded("timm/resnet18.a1_in1k")
+    import timm
+
+    name = downloaded("timm/resnet18.a1_in1k")
     Image.open(PHOTOS[0]).resize((301, 1000)).convert("L").save("tall.jpg")
     Image.open(PHOTOS[1]).resize((100, 77)).save("small.png")
     files = [*PHOTOS, "tall.jpg", "small.png"]
@@ -115,10 +119,9 @@ def test_labels_and_preprocessing_are_timms(tool):
     assert list(classifier_for(name).aliases) == timm.data.ImageNetInfo().label_names()
 
 
-@pytest.mark.slow
+@pytest.mark.peers
 @pytest.mark.parametrize("settings", ["model=resnet18", "model=resnet50 model.rgb=true"])
 def test_timm_loads_a_run_and_gives_its_logits(command, tool, tmp_path, settings):
-    pytest.importorskip("timm")
     photos = write_photos(tmp_path / "photos", sides=(40,))
     files = sorted(photos.glob("*/*"))
     if "rgb" not in settings:

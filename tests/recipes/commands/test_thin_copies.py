@@ -12,7 +12,17 @@ from hotloop.launch import load_recipe
 from hotloop.run.loggers import printable
 from hotloop.tools.copying.command import main as copy
 from hotloop.tools.copying.thin import MODELS
-from support import ROOT, files_in, read_metrics, read_result, recipe_file, slow, write_photos
+from support import (
+    FIXTURES,
+    ROOT,
+    assert_close,
+    files_in,
+    read_metrics,
+    read_result,
+    recipe_file,
+    slow,
+    write_photos,
+)
 
 QUICK = {
     "image_classif": "steps=20 every=10",
@@ -66,7 +76,7 @@ def released(path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", [name for name in QUICK if name != "language_model"])
 def test_the_released_recipe_and_model_train_as_todays_do(command, stored, project, name):
     copy([name, str(project), "--thin"])
     source = released(f"recipes/{name}.py").replace('"../conf"', '"."')
@@ -78,6 +88,18 @@ def test_the_released_recipe_and_model_train_as_todays_do(command, stored, proje
     todays = stored(*QUICK[name].split(), recipe=recipe_file(name))
     assert read_metrics(theirs) == read_metrics(todays)
     assert read_result(theirs)["result"] == read_result(todays)["result"]
+
+
+@pytest.mark.slow
+def test_the_released_language_model_trains_and_writes_as_it_did(command, tool, project):
+    file, stored = project / "language_model.py", FIXTURES / "runs_194bd1c/language_model"
+    file.write_text(released("recipes/language_model.py").replace('"../conf"', '"."'))
+    file.with_suffix(".yaml").write_text(released("conf/language_model.yaml"))
+    folder = command(*QUICK["language_model"].split(), "heads=4", recipe=file)
+    assert_close(read_metrics(folder), read_metrics(stored))
+    command(f"resume={folder}", "steps=12", folder=folder, recipe=file)
+    noted = (folder / "media/sample/00000012.txt").read_bytes().decode()
+    assert tool("sample", folder, "--recipe", file) == printable(noted) + "\n"
 
 
 @pytest.mark.parametrize(
@@ -148,10 +170,10 @@ def test_its_smoke_test_passes(project):
 @pytest.mark.parametrize("saves_outputs", [True, slow(False)])
 def test_a_changed_language_model_is_never_taken_for_ours(command, tool, project, saves_outputs):
     copy(["language_model", str(project), "--thin"])
-    edit(file := project / "language_model.py", "nnx.relu", "nnx.tanh")
+    edit(file := project / "language_model.py", "nnx.silu", "nnx.softplus")
     if not saves_outputs:  # as the copies of 194bd1c do not
-        edit(file, "folder, (1, cfg.context))", "folder)")
-    folder = command(*QUICK["language_model"].split(), recipe=file)
+        edit(file, "folder, (1, min(cfg.context, 8)))", "folder)")
+    folder = command(*QUICK["language_model"].split(), "lr=0.1", recipe=file)
     noted = (folder / "media/sample/00000008.txt").read_bytes().decode()
     assert tool("sample", folder, "--recipe", file) == printable(noted) + "\n"
     with pytest.raises(SystemExit, match="--recipe FILE"):

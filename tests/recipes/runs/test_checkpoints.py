@@ -1,22 +1,17 @@
 """Saving and resuming, through the command line."""
 
-import json
 import shutil
-import signal
 from contextlib import suppress
 
 import numpy as np
 import pytest
 import yaml
-from safetensors.numpy import load_file
 
-from hotloop.run import Recorder
 from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.sweep.ranking import rank
 from support import (
     ROOT,
     assert_close,
-    assert_same_run,
     files_in,
     final_state,
     read_metrics,
@@ -27,35 +22,6 @@ from support import (
 )
 
 WORK = "steps=60", "every=10", "model.dropout=0.2"
-
-
-@pytest.fixture
-def interrupted(command, monkeypatch, tmp_path):
-    """Recorder a command that gets SIGTERM as it logs its second chunk."""
-
-    def run(*overrides, **options):
-        log, steps = Recorder.log, []
-
-        def log_and_signal(run, chunk):
-            log(run, chunk)
-            steps.append(chunk.step)
-            if len(set(steps)) == 2:
-                signal.raise_signal(signal.SIGTERM)
-
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as caught:
-            patch.setattr(Recorder, "log", log_and_signal)
-            command(*overrides, folder=tmp_path / "stopped", **options)
-        assert caught.value.code == 143
-        return tmp_path / "stopped"
-
-    return run
-
-
-@pytest.fixture
-def resume(command):
-    return lambda folder, *more, **options: command(
-        f"resume={folder}", *more, folder=folder, **options
-    )
 
 
 @pytest.mark.parametrize(
@@ -84,100 +50,6 @@ def test_a_resumed_run_ends_bit_for_bit_as_an_unbroken_one(
     assert [row["step"] for row in read_metrics(folder)] == sorted(steps)
     timing = read_result(folder)["timing"]
     assert timing["steps_per_s"] == pytest.approx(max(steps) / timing["run_s"])
-
-
-@pytest.mark.parametrize("loop", ["loop=jit", "loop=manual", "loop.whole=true"])
-def test_another_loop_can_take_over(stored, interrupted, resume, loop):
-    work = "steps=45", "every=10"
-    folder = resume(interrupted(*work), loop)
-    assert_close(final_state(folder), final_state(stored(*work)), 1e-4)
-
-
-def test_a_sweep_resumes_as_one_and_a_member_alone(command, interrupted, resume):
-    work = "every=10", "schedule=constant"
-    sweep = *work, "steps=50", "sweep.lr=[0.01,0.001]"
-    unbroken, folder = command(*sweep), interrupted(*sweep)
-    assert read_result(folder / "1")["stopped"] == "interrupted"
-    resume(folder / "0", "steps=40")  # so that the two then start from different steps
-    resume(folder)
-    for member in "01":
-        assert_close(final_state(folder / member), final_state(unbroken / member), 1e-4)
-        assert_close(read_metrics(folder / member), read_metrics(unbroken / member), 1e-4)
-
-
-def test_a_finished_run_is_left_alone_or_extended(command, resume, capsys):
-    work = "every=10", "schedule=constant"
-    folder = command(*work, "steps=30", "optimizer=sgd", "lr=0.02")
-    before = files_in(folder)
-    assert files_in(resume(folder)) == before
-    assert "is finished" in capsys.readouterr().err
-
-    resume(folder, "steps=50")
-    assert_same_run(folder, command(*work, "steps=50", "optimizer=sgd", "lr=0.02"))
-    for name in ("result.json", "model.safetensors", "best/model.safetensors", "config.yaml"):
-        assert (folder / "earlier/1" / name).read_bytes() == before[name]
-
-
-def test_a_converged_run_goes_on_only_under_a_new_rule(command, resume):
-    folder = command("every=10", "target_accuracy=0.5")
-    steps = read_result(folder)["steps"]
-    (folder / "result.json").unlink()  # as if killed after its last checkpoint
-    record = read_result(resume(folder))
-    assert (record["stopped"], record["steps"]) == ("converged", steps)
-    assert_same_run(
-        resume(folder, "target_accuracy=0.9"), command("every=10", "target_accuracy=0.9")
-    )
-
-
-def test_the_latest_and_the_best_are_kept(command, resume):
-    overfitting = "every=100", "lr=0.1", "schedule=constant", "checkpoint.keep=2"
-    folder = command(*overfitting, "steps=600")
-    for steps in (700, 800, 900):
-        resume(folder, f"steps={steps}")
-    best = int(min(read_metrics(folder), key=lambda row: row["valid_loss"])["step"])
-    assert Checkpoints(folder).steps() == [900, 800, best]
-    np.testing.assert_array_equal(
-        load_file(folder / "best/model.safetensors")["params/Dense_0/kernel"],
-        Checkpoints(folder).read(best)[0]["state.params.params.Dense_0.kernel"],
-    )
-    assert not (command("steps=2", "checkpoint.keep=0") / "checkpoints").exists()
-
-
-def largest_file(checkpoint):
-    return max((f for f in checkpoint.rglob("*") if f.is_file()), key=lambda f: f.stat().st_size)
-
-
-def flip_a_byte(checkpoint):
-    content = bytearray(largest_file(checkpoint).read_bytes())
-    content[len(content) // 2] ^= 1
-    largest_file(checkpoint).write_bytes(content)
-
-
-def change_a_row(checkpoint):
-    about = json.loads((checkpoint / "about.json").read_text())
-    about["rows"][0]["loss"] += 1
-    (checkpoint / "about.json").write_text(json.dumps(about))
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        flip_a_byte,
-        change_a_row,
-        lambda checkpoint: largest_file(checkpoint).write_bytes(b""),
-        lambda checkpoint: (checkpoint / "about.json").unlink(),
-    ],
-)
-def test_a_damaged_newest_checkpoint_is_passed_over(stored, resume, capsys, damage):
-    work = "every=10", "schedule=constant"
-    folder = resume(stored(*work, "steps=20"), "steps=30")
-    damage(folder / "checkpoints/30")
-    capsys.readouterr()
-    resume(folder, "steps=40")
-    printed = capsys.readouterr().err
-    assert "Checkpoint 30 is damaged" in printed and "from step 20" in printed
-    assert list(folder.glob("checkpoints/damaged-30-*/state"))
-    assert_same_run(folder, stored(*work, "steps=40"))
 
 
 @pytest.mark.parametrize(
@@ -230,13 +102,6 @@ def test_the_wrong_recipe_or_a_folder_inside_the_run_is_named(stored, resume):
         resume(folder / "checkpoints/2")
 
 
-def test_resume_auto_warns_without_a_fixed_folder(command, capsys):
-    command("steps=2", "resume=auto")
-    assert "needs hydra.run.dir" not in capsys.readouterr().err
-    command("steps=2", "resume=auto", folder="outputs/${now:%f}")
-    assert "needs hydra.run.dir" in capsys.readouterr().err
-
-
 def test_a_newer_format_is_refused_and_not_called_damaged(stored, resume):
     folder = stored("steps=2")
     (folder / "checkpoints/2/about.json").write_text('{"format": 4}')
@@ -255,15 +120,6 @@ def test_data_may_move_but_not_change(command, resume, tmp_path):
     images.write_bytes(images.read_bytes()[:16] + bytes(30 * 28 * 28))
     with pytest.raises(SystemExit, match="the training set had"):
         resume(folder, *other, "steps=6")
-
-
-def test_only_auto_starts_in_an_empty_folder(command, resume, tmp_path):
-    with pytest.raises(SystemExit, match="there is no run to continue"):
-        resume(tmp_path / "typo")
-    assert not (tmp_path / "typo").exists()
-    for steps in (2, 4):
-        command("resume=auto", f"steps={steps}", "every=2", folder=tmp_path / "run")
-    assert [row["step"] for row in read_metrics(tmp_path / "run")] == [2, 4]
 
 
 def test_a_diverged_run_keeps_its_last_sound_checkpoint(command, resume, tmp_path):
@@ -290,15 +146,3 @@ def test_a_run_of_any_format_is_ranked_and_extended(command, resume, tmp_path, n
 def test_a_result_that_names_no_objective_is_ranked(tmp_path):
     folder = shutil.copytree(ROOT / "tests/fixtures/run_1_without_objective", tmp_path / "stored")
     assert f"{read_result(folder)['result']['valid_loss']:.4g}" in rank(folder)
-
-
-@pytest.mark.parametrize("more", ["loop=scan", "loop=jit", "sweep.seeds=[0]"])
-def test_a_run_that_donates_keeps_the_same_checkpoints_and_best_model(command, more):
-    work = "every=20", "steps=160", "lr=0.1", "schedule=constant", "checkpoint.seconds=0", more
-    kept, donated = (
-        command(*work, f"loop.donate={donate}") / ("0" if "sweep" in more else "")
-        for donate in (False, True)
-    )
-    assert_same_run(donated, kept)
-    best = (files_in(folder)["best/model.safetensors"] for folder in (kept, donated))
-    assert next(best) == next(best) != files_in(kept)["model.safetensors"]

@@ -2,12 +2,17 @@
 
 import importlib.util
 import json
+import re
 
 import jax
 import jax.numpy as jnp
 import pytest
 
+from hotloop.launch import load_recipe
 from hotloop.measure import diagnose
+from hotloop.measure.gpu.cards import CARDS
+from hotloop.measure.gpu.compiler import Compiler, gpu_branches
+from hotloop.measure.gpu.plan import plan_loop
 from hotloop.tools.plan.command import main
 from processes import living_workers
 from support import ROOT, write_idx
@@ -143,3 +148,20 @@ def test_the_compiler_confirms_what_diagnose_says_of_inner_loops_and_copies():
 
     (finding,) = diagnose(shifting, jnp.ones((2**14, 16)), jnp.ones(16), gpu="h100").findings
     assert finding.kind == "copied_array"
+
+
+def test_a_language_model_of_124_million_parameters_fits_and_stores_no_scores():
+    recipe = load_recipe(ROOT / "recipes/language_model.py")
+    offline = "tokenizer=bytes", "vocabulary=50304"
+    cfg = recipe.configure("experiment=text_124m", "loop=graph", *offline)
+    compiler, programs = Compiler(CARDS["h100"]), []
+    compile_for_the_card = compiler.compile
+    compiler.compile = lambda traced: programs.append(compile_for_the_card(traced)) or programs[-1]
+    with gpu_branches():
+        task = recipe.build(cfg)
+        state, data, key = task.start(cfg)
+        assert round(sum(x.size for x in jax.tree.leaves(state.model)), -6) == 124e6
+        assert_one_graph(plan_loop(compiler, task.loop, state, data, key, cfg.every)._asdict())
+    (program,) = programs
+    assert "__cudnn$fmhaSoftmaxBackward" in program.hlo
+    assert not re.search(r"(bf16|f32|pred)\[(\d+,)*1024,1024\]", program.hlo)

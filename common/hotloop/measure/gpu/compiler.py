@@ -20,6 +20,7 @@ from hotloop.measure.gpu.thunks import Thunk, read_thunks
 
 # Part of every jit's cache key, so that a trace of the CPU's branches is not taken for the GPU's.
 _pretending = jax.make_user_context(False)
+_FUSED_ATTENTION = "jax._src.cudnn.fused_attention_stablehlo"
 
 
 class Compiled(NamedTuple):
@@ -42,7 +43,11 @@ def require_plugin() -> str:
 @contextmanager
 def gpu_branches() -> Iterator[None]:
     """Code that asks JAX for its backend hears "gpu". Arrays stay on the real device."""
-    with mock.patch.object(jax, "default_backend", lambda: "gpu"), _pretending(True):
+    with (
+        mock.patch.object(jax, "default_backend", lambda: "gpu"),
+        mock.patch(f"{_FUSED_ATTENTION}.check_cudnn_version", lambda: 92_900),  # as the cards have
+        _pretending(True),
+    ):
         yield
 
 

@@ -16,13 +16,21 @@ from hotloop.tools.copying.modules import closure, home_of, imported_by, sources
 
 TEMPLATES = Path(__file__).parent / "templates"
 
+_OF_TEXT = "optax_adamw|muon"
+_OF_IMAGES = f"(?!{_OF_TEXT}).*"
 # Where recipes share a config group, the choices that suit each.
 _CHOICES = {
-    "image_classif": {"model": "mlp|cnn", "experiment": "fashion_(mlp|cnn)"},
+    "image_classif": {
+        "model": "mlp|cnn",
+        "experiment": "fashion_(mlp|cnn)",
+        "optimizer": _OF_IMAGES,
+    },
     "resnet": {
         "model": "resnet.*",
-        "experiment": "(?!fashion_(mlp|cnn)).*",
+        "experiment": "(?!fashion_(mlp|cnn)|text_).*",
+        "optimizer": _OF_IMAGES,
     },
+    "language_model": {"experiment": "text_.*", "optimizer": _OF_TEXT},
 }
 QUICK_RUN = {
     "image_classif": ["steps=200", "every=100"],
@@ -49,7 +57,7 @@ def project_files(name: str) -> dict[Path, str]:
     if "hotloop.vision.saved" in modules:
         tools |= {f"{tool}.py": f"hotloop.tools.images.{tool}" for tool in ("predict", "export")}
     if name == "language_model":
-        tools["sample.py"] = "hotloop.tools.sample"
+        tools["sample.py"] = "hotloop.tools.text.sample"
     for script, module in tools.items():
         files[Path(script)] = filled("tool.py", module=module)
         examples += f"\npython {script} --help"

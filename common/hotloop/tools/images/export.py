@@ -1,5 +1,6 @@
 """Write a saved model for other programs: as StableHLO, and a ResNet under timm's names too."""
 
+import argparse
 import logging
 from pathlib import Path
 
@@ -27,24 +28,37 @@ log = logging.getLogger(__name__)
 
 
 def main(prog: str | None = None) -> None:
-    parser = parser_for(prog, __doc__)
-    parser.add_argument("--format", choices=["stablehlo", "timm"], help="default: all that fit")
-    parser.add_argument("--out", metavar="DIR", help="default: export/, beside the model")
-    args = parser.parse_args()
+    args = parser(prog, __doc__).parse_args()
     with one_message():
-        classifier, source = classifier_for(args.model, args.trust), expanded(args.model)
-        beside = source.parent if source.is_file() else source if source.is_dir() else Path()
-        out, files = expanded(args.out or beside / "export"), dict[str, bytes]()
-        if args.format != "timm":
-            files |= stablehlo_files(classifier)
-        if args.format == "timm" or (not args.format and isinstance(classifier.model, ResNet)):
-            files |= timm_files(classifier)
-        require_absent(out, files, "remove them, or choose another --out")
-        for name, content in files.items():
-            (out / name).parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(out / name) as file:
-                file.write(content)
-            print(out / name)
+        write(files_for(args), args)
+
+
+def parser(prog: str | None, description: str | None, *formats: str) -> argparse.ArgumentParser:
+    options, choices = parser_for(prog, description), ["stablehlo", "timm", *formats]
+    options.add_argument("--format", choices=choices, help="default: all that fit")
+    options.add_argument("--out", metavar="DIR", help="default: export/, beside the model")
+    return options
+
+
+def files_for(args: argparse.Namespace) -> dict[str, bytes]:
+    classifier, files = classifier_for(args.model, args.trust), dict[str, bytes]()
+    if args.format != "timm":
+        files |= stablehlo_files(classifier)
+    if args.format == "timm" or (not args.format and isinstance(classifier.model, ResNet)):
+        files |= timm_files(classifier)
+    return files
+
+
+def write(files: dict[str, bytes], args: argparse.Namespace) -> None:
+    source = expanded(args.model)
+    beside = source.parent if source.is_file() else source if source.is_dir() else Path()
+    out = expanded(args.out or beside / "export")
+    require_absent(out, files, "remove them, or choose another --out")
+    for name, content in files.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(out / name) as file:
+            file.write(content)
+        print(out / name)
 
 
 def stablehlo_files(classifier: Classifier) -> dict[str, bytes]:

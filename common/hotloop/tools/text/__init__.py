@@ -1,0 +1,1 @@
+"""Commands for a finished language model."""

@@ -79,7 +79,7 @@ def race_to_a_loss(args: argparse.Namespace) -> None:
     if not args.text:
         print("\nThe race to a loss needs --text FILE, such as tiny Shakespeare.")
         return
-    text, rows = args.text.absolute(), []
+    text, rows = args.text.absolute(), list[list[Any]]()
     for seed in range(SEEDS):
         cost = run_recipe("language_model", "experiment=text_fast", f"input={text}", f"seed={seed}")
         rows.append([f"text_fast, seed {seed}", cost.result["valid_loss"], cost.wall_s])

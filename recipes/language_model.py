@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
-from pydantic import Field, model_validator
+from jax.typing import ArrayLike
+from pydantic import BaseModel, Field, model_validator
 
 from hotloop.inputs import Count, Fraction, Positive
 from hotloop.launch import Factory, TrainingConfig, recipe
@@ -41,7 +42,7 @@ from hotloop.text import (
 Metrics = dict[str, jax.Array]
 
 
-class Config(TextSettings, TrainingConfig):
+class Architecture(BaseModel):
     layers: Annotated[int, Field(ge=1, le=256)]
     width: Count
     heads: Count
@@ -53,8 +54,18 @@ class Config(TextSettings, TrainingConfig):
     norm_epsilon: Positive
     tied: bool
     ngrams: Annotated[int, Field(ge=1, le=8)]
-    dropout: Fraction
 
+    @model_validator(mode="after")
+    def _heads_fit(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
+        if self.kv_heads and self.heads % self.kv_heads:
+            raise ValueError(f"heads={self.heads} must be a multiple of kv_heads={self.kv_heads}")
+        return self
+
+
+class Config(Architecture, TextSettings, TrainingConfig):
+    dropout: Fraction
     optimizer: Factory[optax.GradientTransformation]
     warmup: Fraction
     cooldown: Annotated[float, Field(ge=0, le=1)] | None
@@ -65,24 +76,11 @@ class Config(TextSettings, TrainingConfig):
     sharding: Literal["replicated", "fsdp"]
     objective: Literal["valid_loss", "bits_per_byte"] = "valid_loss"
 
-    # A resume may move the text, and change what only samples or memory depend on.
-    data_keys = ("input", "valid_input", "tokenizer")
-    may_change = ("prompt", "sample_length", "temperature", "top_k", "top_p", "slide")
-    may_change += ("stream", "accumulate", "remat", "sharding")
-    # These come with the weights of `init`.
-    model_keys = ("context", "layers", "width", "heads", "kv_heads", "hidden", "perceptron")
-    model_keys += ("positions", "rope_base", "norm_epsilon", "tied", "ngrams")
-    model_keys += ("tokenizer", "vocabulary")
+    data_keys = ("input", "valid_input", "tokenizer")  # a resume may move these files
+    may_change = (*TextSettings.sample_keys, "stream", "accumulate", "remat", "sharding")
+    model_keys = (*Architecture.model_fields, "context", "tokenizer", "vocabulary")  # from `init`
     tunable_keys = ("context",)
     size_keys = ("context", "layers", "width")
-
-    @model_validator(mode="after")
-    def _heads_fit(self) -> Self:
-        if self.width % self.heads:
-            raise ValueError(f"width={self.width} must be a multiple of heads={self.heads}")
-        if self.kv_heads and self.heads % self.kv_heads:
-            raise ValueError(f"heads={self.heads} must be a multiple of kv_heads={self.kv_heads}")
-        return self
 
 
 def rotated(x: jax.Array, places: jax.Array, base: float) -> jax.Array:
@@ -173,11 +171,18 @@ class Transformer(nnx.Module):
             x += self.ngrams(ngram_rows(tokens, self.longest_ngram, cache)).sum(2)
         x = x.reshape(tokens.size, -1)  # a row for each token, which a CPU multiplies fastest
 
-        # With remat, the backward pass computes each block again, and so stores only its input.
-        apply = jax.checkpoint(Block.__call__) if self.remat and not cache else Block.__call__
-        for number, block in enumerate(self.blocks):
+        def through(x: jax.Array, numbered: tuple[ArrayLike, Block]) -> tuple[jax.Array, None]:
+            number, block = numbered
             keys = [key if key is None else jax.random.fold_in(key, 2 * number + n) for n in (0, 1)]
-            x = apply(block, x if cache else shard(x), places, keys, cache)
+            return block(x if cache else shard(x), places, keys, cache), None
+
+        if self.remat and not cache:
+            # Only each block's input is stored. Outside a scan, XLA may recompute all at once.
+            stacked = jax.tree.map(lambda *weights: jnp.stack(weights), *self.blocks)
+            x, _ = jax.lax.scan(jax.checkpoint(through), x, (jnp.arange(len(self.blocks)), stacked))
+        else:
+            for numbered in enumerate(self.blocks):
+                x, _ = through(x, numbered)
 
         head = self.head.kernel[...] if hasattr(self, "head") else self.embed.embedding[...].T
         logits = self.norm(x).astype(self.precision) @ head.astype(self.precision)

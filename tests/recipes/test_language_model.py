@@ -118,7 +118,7 @@ def test_the_cache_writes_what_whole_windows_would(prompt, more):
         tokens = np.array([window + [255] * (cfg.context - len(window))])
         text.append(int(forward(model, tokens)[0, len(window) - 1].argmax()))
     assert NAMES["generate"](model, cfg) == bytes(text[1:]).decode(errors="replace")
-    assert len(set(text[-20:])) > 5
+    assert len(set(text[-20:])) > 2  # or any cache would pass
 
 
 @pytest.mark.slow

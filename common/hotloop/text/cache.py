@@ -35,11 +35,11 @@ log = logging.getLogger(__name__)
 
 class Tokenized(NamedTuple):
     tokens: Tokens
-    index: Path
+    index_file: Path
 
     def documents(self) -> Iterator[NDArray[Any]]:
         """In blocks of rows. A document's span begins with the separator before it."""
-        with self.index.open("rb") as file:
+        with self.index_file.open("rb") as file:
             while len(rows := np.fromfile(file, _ROW, 2**16)):
                 yield rows
 

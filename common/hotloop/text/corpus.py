@@ -67,7 +67,7 @@ class Corpus:
         """For the run with this key."""
         if not self._streams:
             return self._resident
-        layout = self._mesh and NamedSharding(self._mesh, P(sharding.BATCH))
+        layout = NamedSharding(self._mesh, P(sharding.BATCH)) if self._mesh else None
         batches = partial(self._batches, jax.random.split(key)[0])  # the key that `sample` gets
         return self._resident._replace(train=Stream.of(batches, layout))
 

@@ -79,7 +79,7 @@ def pieces_of_document(parts: Iterable[str]) -> Iterator[Piece]:
     for part in parts:
         rest += part
         if len(rest) >= PIECE:
-            space = re.search(r"(?s).*\S(?= )", rest)
+            space = re.match(r"(?s).*\S(?= )", rest)
             cut = space.end() if space else rest.rfind("\n") + 1 or len(rest)
             yield Piece(rest[:cut], is_first)
             rest, is_first = rest[cut:], False

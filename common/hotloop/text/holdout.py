@@ -50,7 +50,7 @@ def split(text: Tokenized, own: Tokenized | None, tokenizer: Tokenizer, most_byt
         train = Tokens(tokens.path, tokens.dtype, spans)
         return Split(train, valid, str(digest), landmarks, int(copies))
 
-    key = text.index.name, own.index.name if own else most_bytes
+    key = text.index_file.name, own.index_file.name if own else most_bytes
     return read(cached(key, ".npz", write, read))
 
 

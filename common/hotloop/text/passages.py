@@ -54,6 +54,6 @@ def some_hashes(tokens: Tokens, length: int, count: int) -> Hashes:
 
 @lru_cache(maxsize=1)
 def _powers(count: int) -> tuple[Hashes, Hashes]:
-    bases = _BASE, pow(_BASE, -1, 2**64)
-    powers, inverses = (np.cumprod(np.full(count, base, np.uint64)) for base in bases)
+    powers = np.full(count, _BASE, np.uint64).cumprod(dtype=np.uint64)
+    inverses = np.full(count, pow(_BASE, -1, 2**64), np.uint64).cumprod(dtype=np.uint64)
     return powers * np.uint64(_BASE), inverses  # so that a run's first token is multiplied too

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, Field, model_validator
 
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 class TextSettings(BaseModel):
     """A base for the recipe's config, before `TrainingConfig`."""
+
+    sample_keys: ClassVar = "prompt", "sample_length", "temperature", "top_k", "top_p", "slide"
 
     input: str | list[str] | None
     valid_input: str | list[str] | None

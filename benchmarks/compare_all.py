@@ -25,7 +25,7 @@ HERE = Path(__file__).resolve().parent
 LEEWAY = 1.5
 # Each part's share of the time. Those of images that begin with `torch` race Flax too.
 SHARES = {"image_classif": 3, "cnn": 3, "resnet": 5, "language_model": 3, "flow": 3, "mbar": 2}
-SHARES |= {"torch_small": 2, "torch_resnet": 4, "torch_text": 5, "fastmbar": 1}
+SHARES |= {"torch_small": 2, "torch_resnet": 4, "fastmbar": 1, "torch_text": 5}
 
 
 def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
@@ -51,8 +51,8 @@ def commands(out: Path, images: Path, on_cpu: bool) -> dict[str, list[str]]:
         "torch_small": "bench_image_classif.py --only default fashion_cnn "
         f"{rivals} --fashion {shlex.quote(str(images))}",
         "torch_resnet": f"bench_resnet.py --only step --depth {depth} {rivals}",
-        "torch_text": f"bench_language_model.py --only {text}",
         "fastmbar": "bench_mbar.py --only fastmbar",
+        "torch_text": f"bench_language_model.py --only {text}",
     }
     return {
         **{name: [*shlex.split(line), "--out", str(out / name)] for name, line in loops.items()},

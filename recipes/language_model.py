@@ -76,7 +76,7 @@ class Config(Architecture, TextSettings, TrainingConfig):
     sharding: Literal["replicated", "fsdp"]
     objective: Literal["valid_loss", "bits_per_byte"] = "valid_loss"
 
-    data_keys = ("input", "valid_input", "tokenizer")  # a resume may move these files
+    data_keys = ("input", "valid_input", "tokenizer", "pretrained")  # a resume may move these files
     may_change = (*TextSettings.sample_keys, "stream", "accumulate", "remat", "sharding")
     model_keys = (*Architecture.model_fields, "context", "tokenizer", "vocabulary")  # from `init`
     tunable_keys = ("context",)

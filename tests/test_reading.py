@@ -43,3 +43,12 @@ def test_a_text_is_the_same_however_it_was_saved(tmp_path_factory, text, encodin
     file = tmp_path_factory.mktemp("texts") / "text"
     file.write_text(text, encoding, newline=newline)
     assert reading.read_utf8(str(file)) == text.encode()
+
+
+@pytest.mark.parametrize(
+    "content", [WESTERN.encode() + "é".encode()[:1], "Привет, мир".encode("cp1251")]
+)
+def test_what_windows_1252_would_garble_is_refused(tmp_path, content):
+    (tmp_path / "text").write_bytes(content)
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        reading.read_utf8(str(tmp_path / "text"))

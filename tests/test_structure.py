@@ -150,8 +150,8 @@ def exported(part):
 def test_the_reference_lists_the_public_names(part):
     page = (ROOT / "docs/reference.md").read_text()
     section = page.partition(f"## `hotloop.{part}`")[2].partition("\n## ")[0]
-    first_cells = "".join(re.findall(r"^\| (`.*?) \|", section, re.M))
-    assert sorted(re.findall(r"`(\w+)", first_cells)) == sorted(exported(part))
+    listed = "".join(re.findall(r"^- (`.*?`): ", section, re.M))
+    assert sorted(re.findall(r"`(\w+)", listed)) == sorted(exported(part))
 
 
 @pytest.mark.parametrize(

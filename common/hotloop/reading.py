@@ -82,7 +82,17 @@ def encoding_of(file: IO[bytes]) -> str:
     match = charset_normalizer.from_bytes(
         head, 1, 1, threshold=9, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
-    return "utf-8-sig" if match is None or match.encoding == "utf_8" else match.encoding
+    encoding = match.encoding if match else "utf_8"
+    if encoding == "utf_8" or (encoding == "cp1252" and not _is_western(head)):
+        return "utf-8-sig"
+    return encoding
+
+
+def _is_western(head: bytes) -> bool:
+    """Windows-1252 takes nearly any bytes, so it would garble damaged UTF-8, or another script."""
+    beyond_ascii = len(head) - len(head.decode("ascii", "ignore"))
+    not_utf8 = len(head) - len(head.decode("utf-8", "ignore").encode())
+    return beyond_ascii / 2 < not_utf8 <= len(head) / 3
 
 
 def first_lines(file: TextIO) -> Iterator[str]:

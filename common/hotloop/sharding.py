@@ -61,6 +61,8 @@ def fully_sharded(tree: Any, mesh: Mesh | None) -> Any:
 
 def gathered(tree: Any) -> Any:
     """With a copy on this host of each array that is split among processes. All must call it."""
+    if not has_split(tree):
+        return tree
     from jax.experimental.multihost_utils import process_allgather
 
     return jax.tree.map(lambda x: process_allgather(x, tiled=True) if is_split(x) else x, tree)

@@ -1,5 +1,6 @@
 # @package _global_
 # For a GPU, and a text of a few megabytes: the size of nanoGPT's model of Shakespeare.
+# UNMEASURED: it has never been run to its end.
 defaults:
   - override /optimizer: muon
 

@@ -125,3 +125,8 @@ def test_token_files_of_each_kind(tmp_path):
     (tmp_path / "llm.bin").write_bytes(header.tobytes())
     with pytest.raises(InputError, match="cut short"):
         next(token_files.tokens_in(tmp_path / "llm.bin", 50_900))
+
+
+def test_a_table_is_known_even_if_its_first_row_is_a_whole_book(tmp_path):
+    (tmp_path / "books").write_text(json.dumps({"text": (book := "word " * 300_000)}))
+    assert read(tmp_path) == [book]

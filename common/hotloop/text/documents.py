@@ -22,6 +22,7 @@ from hotloop.reading import NotText, as_plain_text, encoding_of, match_name, wit
 MAX_FILES = 10**6
 MAX_RECORD = 2**28  # letters in a row of a table, or in a file of JSON
 PIECE = 2**16  # letters that are tokenized at once
+_HEAD = 2**20  # letters by which a table is known
 
 log = logging.getLogger(__name__)
 
@@ -95,7 +96,7 @@ def _pieces_in(path: Path, field: str | None) -> Iterator[Piece]:
         with _unpacked(path) as file:
             encoding = encoding_of(file)
         with io.TextIOWrapper(_unpacked(path), encoding) as file, as_plain_text(path):
-            head = without_nul(file.read(2**20))
+            head = without_nul(file.read(_HEAD))
         with io.TextIOWrapper(_unpacked(path), encoding) as file, as_plain_text(path):
             if field and (rows := _rows(path, file, head, field)):
                 yield from _pieces_of_rows(rows, path)
@@ -133,7 +134,9 @@ def _rows(path: Path, file: TextIO, head: str, field: str) -> Iterator[Any] | No
     lines = list(itertools.islice(filter(str.strip, io.StringIO(head)), 2))
     records = [record for record in map(_json_object, lines) if record is not None]
     says_jsonl = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}
-    if says_jsonl or len(records) == 2 or (records and match_name(field, records[0])):
+    has_long_rows = len(head) == _HEAD and len(lines) == 1 and re.match(r'\s*\{\s*"', head)
+    has_the_field = records and match_name(field, records[0])
+    if says_jsonl or has_long_rows or has_the_field or len(records) == 2:
         return _jsonl_rows(path, file, field)
     if re.match(r"\s*\[\s*\{", head) and re.search(rf'(?i)"{re.escape(field)}"\s*:', head):
         return _json_rows(path, file, field)

@@ -21,7 +21,7 @@ pytestmark = [
     pytest.mark.slow,
     pytest.mark.optimized,
     pytest.mark.skipif(
-        not importlib.util.find_spec("jax_plugins"), reason="needs the plan extra: make test-all"
+        not importlib.util.find_spec("jax_plugins"), reason="needs the plan extra: make test-slow"
     ),
 ]
 

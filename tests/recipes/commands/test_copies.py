@@ -73,7 +73,7 @@ def test_a_copy_runs_alone_and_gives_the_same_result(command, tmp_path, name):
     [
         ("mbar", "vision flows compare copying training.yaml optimizer"),
         ("flow", "vision mbar compare diagnosis.py model"),
-        ("language_model", "vision mbar flows compare optimizer"),
+        ("language_model", "vision mbar flows compare sgd.yaml"),
         ("image_classif", "mbar flows resnet20.yaml finetune.yaml"),
         ("resnet", "mbar flows mlp.yaml image_classif.yaml"),
     ],

@@ -18,6 +18,7 @@ _TOOLS = {
     "predict": ("hotloop.tools.images.predict", "RUN_FOLDER|PRETRAINED IMAGES... [--top K]"),
     "rank": ("hotloop.tools.rank", "SWEEP_FOLDER"),
     "sample": ("hotloop.tools.text.sample", "RUN_FOLDER [--prompt TEXT] [--length TOKENS]"),
+    "watch": ("hotloop.tools.watch", "SCRIPT [its arguments]"),
 }
 
 

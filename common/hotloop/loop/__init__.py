@@ -5,8 +5,10 @@ program.py, drivers.py, host.py and engine.py. `__all__` is for users. The other
 parts of hotloop that drive or inspect a loop, which import nothing from behind this door.
 """
 
-from . import static
-from .checks import CAPTURED_WARNING_BYTES, named_leaves, require_arrays, step_jaxpr, trace
+from . import static, ties
+from .checking.purity import Impure
+from .checking.replay import first_non_finite
+from .checking.traces import CAPTURED_WARNING_BYTES, named_leaves, require_arrays, step_jaxpr, trace
 from .clock import COMPILED, RUN_BEGINS, Clock
 from .data.batches import Block, minibatch, per_example
 from .data.loaders import Loader
@@ -23,7 +25,7 @@ from .program import STEPS_SCOPE, Program, Report, Review, Sample, Step, Summary
 from .results import Chunk, PyTree, Solution, Start, Status, Timing
 from .schedule import Schedule
 from .settings import Mode, Settings, Xla
-from .states import is_donated, with_counters_as_arrays
+from .states import as_carried, is_donated
 from .static import is_module, strongly_typed, unwrap_static, wrap_static
 
 __all__ = [

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from .checks import has_control_flow
+from .checking.traces import has_control_flow
 from .interrupts import Interrupts
 from .memory import require_room_for
 from .program import Carry, Program, Step, Summary

@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 import jax
 
-from .checks import check_program, require_arrays
+from .checking.purity import require_pure
+from .checking.reach import Reach
+from .checking.replay import explain_non_finite, first_bad_step, name_non_finite
+from .checking.traces import check_program, require_arrays
 from .clock import RUN_BEGINS, Clock
 from .data.streams import Feed, is_streamed, on_device
 from .drivers import Driver, Inputs, JitDriver, ManualDriver, ScanDriver, jit_with
@@ -20,12 +23,11 @@ from .host import run_chunks
 from .interrupts import Interrupts
 from .memory import require_room_for
 from .program import Report, Review, Sample, Step, Until
-from .replay import explain_non_finite, name_non_finite
 from .results import Chunk, PyTree, Solution, Status
 from .schedule import Schedule
 from .settings import Mode, Settings, Xla, metric_names
-from .states import check_state, is_donated, with_counters_as_arrays, with_own_buffers
-from .static import strongly_typed, unwrap_static, wrap_modules
+from .states import as_carried, check_state, is_donated, with_own_buffers
+from .static import unwrap_static, wrap_modules, wrap_static
 
 
 class Observer(NamedTuple):
@@ -53,7 +55,8 @@ class Loop:
             chunk's is valid only until you ask for the next.
         xla: the name of a set of compiler options, which `run` uses.
         may_be_nan: names of metrics, or of a report's values, for which NaN means "none this
-            time". It does not end the run, and a chunk's mean leaves those steps out.
+            time". It does not end the run, and a chunk's mean leaves those steps out. A part of
+            the state, such as "state.best", may then become NaN or infinite.
     """
 
     def __init__(
@@ -77,6 +80,7 @@ class Loop:
         self.interrupts = Interrupts()
         self.observers: list[Observer] = []
         self._passed: set[object] = set()  # types that were checked, which takes milliseconds
+        self._reach: Reach | None = None
         self._plain_step = self.functions.program(settings, compiled=lambda plain: plain).step
         self.program = self.functions.program(settings)
         self._solve = jax.jit(self.program.whole, static_argnames="schedule")
@@ -94,7 +98,7 @@ class Loop:
     ) -> Iterator[Chunk]:
         """Go from step `start` to `steps`, with a chunk at each multiple of `every` and at the end.
 
-        A chunk with a non-finite metric is the last: it is yielded, and
+        A chunk with a non-finite metric or state is the last: it is yielded, and
         then `NonFiniteError` is raised.
         """
         schedule, whole = Schedule(steps, every, start), self.settings.whole
@@ -141,9 +145,19 @@ class Loop:
             yield received
 
     def prepare(
-        self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule, *, whole: bool
+        self,
+        state: PyTree,
+        data: PyTree,
+        key: jax.Array,
+        schedule: Schedule,
+        *,
+        whole: bool,
+        is_in_doubt: bool = False,
     ) -> tuple[PyTree, Inputs]:
-        """Check the functions on these arguments, and return those as a driver takes them."""
+        """Check the functions on these arguments, and return those as a driver takes them.
+
+        `is_in_doubt` has them traced twice, even if nothing that they can reach looks impure.
+        """
         check_state(state)
         require_arrays("data", data := wrap_modules(data))
         if is_donated(state):
@@ -151,13 +165,19 @@ class Loop:
                 "this state was donated, and is gone. With donate=True, go on from the last "
                 "chunk's state, or keep a copy: jax.tree.map(jnp.copy, state)."
             )
-        state, data = strongly_typed(state), on_device(data)
-        state = with_counters_as_arrays(self.program, state, data, key)
+        data = on_device(data)
+        # Kept, as a later call finds the traces cached, and would see them change nothing.
+        self._reach = self._reach or Reach(self.functions, (wrap_static(state), data))
+        state = as_carried(self.program, state, data, key)
         rows, chunks = schedule.longest, schedule.chunks if whole else 1
         leaves, structure = jax.tree.flatten((state, data, key))
         signature = (structure, *map(jax.typeof, leaves), rows, chunks)
         if signature not in self._passed:
-            check_program(self.program, state, data, key, rows=rows, chunks=chunks)
+            calls = check_program(self.program, state, data, key, rows=rows, chunks=chunks)
+            if is_in_doubt or self._reach.is_in_doubt():
+                for name, call in calls.items():
+                    if getattr(self.functions, name):
+                        require_pure(name, getattr(self.program, name), call, self._reach)
             self._passed.add(signature)
         return state, Inputs(data, key, schedule)
 
@@ -208,16 +228,14 @@ class Loop:
     ) -> NonFiniteError:
         """Go again from `state`, which is at step `start`, up to the bad step, and look inside."""
         if self.interrupts.shared:  # a replay would stop in one process, and hang the others
-            return NonFiniteError(f"A metric is not finite at step {bad_step}.", bad_step, None)
+            return NonFiniteError(f"The run is not finite at step {bad_step}.", bad_step, None)
         if self.settings.donate:
             return name_non_finite(self.program, bad_step, chunk)
-        for first, length in Schedule(bad_step, inputs.schedule.every, start):
-            driver = self.driver
-            mid_chunk = (first + length) % inputs.schedule.every
-            if mid_chunk and self.program.review:
-                unreviewed = replace(self.program, review=None)
-                driver = JitDriver(unreviewed, self.settings, self.interrupts)
-            state, _ = driver.launch(state, inputs, first, length)()
+        every = inputs.schedule.every
+        begun = max(start, bad_step - bad_step % every)
+        for first, length in Schedule(begun, every, start):
+            state, _ = self.driver.launch(state, inputs, first, length)()
+        state, bad_step = first_bad_step(self.program, state, inputs, begun, bad_step, chunk)
         eager = replace(self.program, step=self._plain_step)
         return explain_non_finite(eager, state, inputs, bad_step, chunk)
 

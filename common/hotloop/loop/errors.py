@@ -2,6 +2,7 @@
 
 import sysconfig
 import traceback
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ class LoopError(ValueError):
 
 
 class NonFiniteError(FloatingPointError):
-    """A metric became NaN or infinite in step number `step`, which started from `state`."""
+    """A value became NaN or infinite in step number `step`, which started from `state`."""
 
     def __init__(self, message: str, step: int, state: Any) -> None:
         super().__init__(message)
@@ -53,3 +54,12 @@ def _outside(
     frames: list[traceback.FrameSummary], folders: list[Path]
 ) -> list[traceback.FrameSummary]:
     return [f for f in frames if not any(map(Path(f.filename).is_relative_to, folders))]
+
+
+@cache
+def is_users_file(file: str) -> bool:
+    """Not of Python, this engine or an installed library. A notebook's cell is the user's."""
+    path = Path(file)
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    is_ours = any(map(path.is_relative_to, _MACHINERY + _INSTALLED))
+    return not (is_installed or is_ours or file.startswith("<frozen"))

@@ -15,6 +15,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .data.batches import streamed_batches
+from .finite import are_finite, is_among, metric_name, was_skipped, watched_arrays
 from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule
@@ -34,7 +35,8 @@ class MetricRows(NamedTuple):
 
     start: jax.Array
     taken: jax.Array
-    per_step: PyTree  # zero past row `taken`
+    per_step: PyTree  # the metrics, and `was_skipped`; zero past row `taken`
+    began_finite: jax.Array  # for each array of the state. One that did not uses inf as a marker
 
 
 class Carry(NamedTuple):
@@ -68,8 +70,13 @@ class Program:
         """A private copy of the state, safe to donate; room for `rows` steps; the run's keys."""
         keys, start = jax.random.split(key), jnp.asarray(start, jnp.int32)
         _, metrics = jax.eval_shape(self.take_step, state, data, keys, start)
-        per_step = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), metrics)
-        return Carry(jax.tree.map(jnp.copy, state), MetricRows(start, jnp.int32(0), per_step)), keys
+        row = metrics, was_skipped(state)
+        per_step = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), row)
+        recorded = MetricRows(start, jnp.int32(0), per_step, self.are_finite(state))
+        return Carry(jax.tree.map(jnp.copy, state), recorded), keys
+
+    def are_finite(self, state: PyTree) -> jax.Array:
+        return are_finite(list(watched_arrays(state, self.may_be_nan).values()))
 
     def take_step(
         self, state: PyTree, data: PyTree, keys: jax.Array, number: ArrayLike
@@ -87,13 +94,13 @@ class Program:
     def advance(self, carry: Carry, data: PyTree, keys: jax.Array) -> Carry:
         state, recorded = carry
         state, metrics = self.take_step(state, data, keys, recorded.start + recorded.taken)
-        return Carry(state, _record(recorded, metrics))
+        return Carry(state, _record(recorded, (metrics, was_skipped(state))))
 
     def summarize(
         self, carry: Carry, data: PyTree, steps: ArrayLike, complete: ArrayLike = True
     ) -> tuple[PyTree, Summary]:
         """A chunk that was cut short is neither reviewed nor judged, so a resume is exact."""
-        state, (start, taken, per_step) = carry
+        state, (start, taken, (per_step, skipped), began_finite) = carry
         step = start + taken
         report = self.report(state, data)
         if self.review:
@@ -105,9 +112,11 @@ class Program:
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         reported = jax.tree.leaves(self.without_declared_nan(report))
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in reported]))
+        spoiled |= jnp.any(began_finite & ~self.are_finite(state))
         bad_row = jnp.where(spoiled, taken - 1, taken)
         for values in jax.tree.leaves(self.without_declared_nan(per_step)):
             finite = jnp.isfinite(values).all(axis=range(1, values.ndim))
+            finite = finite if skipped is None else finite | skipped
             bad_row = jnp.where(finite.all(), bad_row, jnp.minimum(bad_row, finite.argmin()))
         failed = bad_row < taken
 
@@ -117,26 +126,28 @@ class Program:
         )
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
-        means = jax.tree.map_with_path(partial(self._chunk_mean, taken), per_step)
+        means = jax.tree.map_with_path(partial(self._chunk_mean, taken, skipped), per_step)
         return state, Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
 
     def without_declared_nan(self, values: PyTree) -> PyTree:
         """Metrics or a report, with zero for each NaN that `may_be_nan` allows."""
 
         def cleared(path: Any, x: Any) -> Any:
-            return jnp.where(jnp.isnan(x), 0, x) if self._is_declared(path) else x
+            return (
+                jnp.where(jnp.isnan(x), 0, x) if is_among(metric_name(path), self.may_be_nan) else x
+            )
 
         return jax.tree.map_with_path(cleared, values)
 
-    def _chunk_mean(self, taken: jax.Array, path: Any, rows: jax.Array) -> jax.Array:
-        if not self._is_declared(path):
+    def _chunk_mean(
+        self, taken: jax.Array, skipped: jax.Array | None, path: Any, rows: jax.Array
+    ) -> jax.Array:
+        missing = jnp.isnan(rows) if is_among(metric_name(path), self.may_be_nan) else False
+        if skipped is not None:
+            missing |= jnp.expand_dims(skipped, range(1, rows.ndim)) & ~jnp.isfinite(rows)
+        if missing is False:
             return _mean(taken, rows)
-        missing = jnp.isnan(rows)
-        return _mean(taken - missing.sum(0, dtype=taken.dtype), jnp.where(missing, 0, rows))
-
-    def _is_declared(self, path: Any) -> bool:
-        """A group's name stands for all that it holds."""
-        return any(f"{metric_name(path)}.".startswith(f"{name}.") for name in self.may_be_nan)
+        return _mean(taken - jnp.sum(missing, 0, taken.dtype), jnp.where(missing, 0, rows))
 
     def chunk(
         self,
@@ -174,11 +185,11 @@ class Program:
             number, drawn = inputs
             batch, key = self.draw(data, keys, number)  # XLA drops the batch if it is not used
             state, metrics = self.step(state, batch if drawn is None else drawn, key)
-            return strongly_typed(state), metrics
+            return strongly_typed(state), (metrics, was_skipped(state))
 
         with jax.named_scope(STEPS_SCOPE):
             state, per_step = scan_packed(take_step, carry.state, (numbers, ahead), self.unroll)
-        return Carry(state, MetricRows(start, jnp.int32(length), per_step))
+        return Carry(state, carry.recorded._replace(taken=jnp.int32(length), per_step=per_step))
 
     def whole(self, state: PyTree, data: PyTree, key: jax.Array, schedule: Schedule) -> Solution:
         """Scans inside a while loop: a GPU consults the host once a chunk, not once a step."""
@@ -227,10 +238,6 @@ class Program:
         )
 
 
-def metric_name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
-
-
 def _mean(taken: jax.Array, rows: jax.Array) -> jax.Array:
     scale = 2.0 ** len(rows).bit_length()  # keeps the sum from overflowing, and rounds nothing
     values = rows.astype(jnp.promote_types(rows.dtype, jnp.float32))
@@ -251,6 +258,5 @@ def _record(recorded: MetricRows, metrics: PyTree) -> MetricRows:
             rows, row, recorded.taken, axis=0, allow_negative_indices=False
         )
 
-    return MetricRows(
-        recorded.start, recorded.taken + 1, jax.tree.map(write, recorded.per_step, metrics)
-    )
+    per_step = jax.tree.map(write, recorded.per_step, metrics)
+    return recorded._replace(taken=recorded.taken + 1, per_step=per_step)

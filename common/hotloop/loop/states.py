@@ -1,42 +1,71 @@
 """Make a state ready for a loop: what it may hold, what becomes an array, and its donation."""
 
 import enum
-import sys
-import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .checks import trace_step
+from .checking.traces import trace_step
 from .errors import LoopError
 from .program import Program
 from .results import PyTree
 from .static import (
     is_array,
+    is_hijax,
     is_module,
     is_number,
     static_leaves,
     strongly_typed,
+    unwrap_static,
     with_numbers_as_arrays,
+    wrap_static,
 )
+from .ties import Path, folded, lost_tie, ties_in
 
 
 def check_state(state: PyTree) -> None:
     """Of a state as the user gave it."""
     for path, node in jax.tree.leaves_with_path(state, is_leaf=is_module):
-        if not (is_array(node) or is_number(node) or is_module(node) or _is_constant(node)):
+        if not any(test(node) for test in (is_array, is_number, is_module, is_hijax, _is_constant)):
             raise LoopError(
                 f"state{jax.tree_util.keystr(path)} is a {type(node).__name__}, which JAX cannot "
                 "look into. Keep the state in tuples, dicts, modules or other pytrees, such as a "
                 "class under jax.tree_util.register_dataclass, and close over anything else."
             )
-    if "flax.nnx" in sys.modules:
-        _warn_of_shared_variables(state)
 
 
-def with_counters_as_arrays(
+def as_carried(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> PyTree:
+    """The state in the form that this program's step will return it in."""
+    state = _with_lasting_ties(program, strongly_typed(state), data, key)
+    return _with_counters_as_arrays(program, state, data, key)
+
+
+def _with_lasting_ties(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> PyTree:
+    """After `average = params`, two places begin alike, and a step gives each its own values."""
+    while shared := ties_in(state):
+        stepped = trace_step(program, state, data, key)
+        kept = ties_in(stepped.out_info[0])
+        if program.review and kept == shared:
+            report = jax.eval_shape(program.report, state, data)
+            kept = ties_in(jax.eval_shape(program.review, state, report))
+            for place in shared.keys() - kept.keys():
+                if not _hands_on(stepped.jaxpr.jaxpr, state, shared[place]):
+                    raise lost_tie("review", place, shared[place])
+        if kept == shared:
+            break
+        state = wrap_static(folded(unwrap_static(state), kept))
+    return state
+
+
+def _hands_on(step: Any, state: PyTree, place: Path) -> bool:
+    """Whether this jaxpr returns that part of the state as it got it."""
+    leaves = zip(jax.tree.leaves_with_path(state), step.invars, step.outvars, strict=False)
+    return all(old is new for (path, _), old, new in leaves if path[: len(place)] == place)
+
+
+def _with_counters_as_arrays(
     program: Program, state: PyTree, data: PyTree, key: jax.Array
 ) -> PyTree:
     """A Python number in an Equinox module is a constant, unless the step or review changes it."""
@@ -70,20 +99,6 @@ def _is_constant(leaf: Any) -> bool:
     if callable(leaf):
         return not any(map(is_array, jax.tree.leaves(list(getattr(leaf, "__dict__", {}).values()))))
     return isinstance(leaf, str | bytes | enum.Enum | np.dtype)
-
-
-def _warn_of_shared_variables(state: PyTree) -> None:
-    variable = getattr(sys.modules["flax.nnx"], "Variable", ())
-    places: dict[int, Any] = {}
-    for path, node in jax.tree.leaves_with_path(state, is_leaf=lambda x: isinstance(x, variable)):
-        if isinstance(node, variable) and (first := places.setdefault(id(node), path)) != path:
-            names = " and ".join(f"state{jax.tree_util.keystr(each)}" for each in (first, path))
-            warnings.warn(
-                f"{names} are one NNX variable, but a loop carries them as two, which will drift "
-                "apart. Keep it in one place, or use nnx.clone if you mean a copy.",
-                stacklevel=1,
-            )
-            return
 
 
 def with_own_buffers(state: PyTree, others: PyTree) -> PyTree:

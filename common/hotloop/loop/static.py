@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from . import ties
 from .results import PyTree
 
 
@@ -50,14 +51,30 @@ class Static:
         return type(self.value), self.value  # as 1 == 1.0 == True
 
 
+@jax.tree_util.register_dataclass
+@dataclass
+class Hijax:
+    """An NNX variable that JAX itself lets change in place. Between calls it is a plain one."""
+
+    variable: Any
+
+
+def is_hijax(leaf: Any) -> bool:
+    return isinstance(leaf, getattr(sys.modules.get("flax.nnx"), "Variable", ())) and leaf.hijax
+
+
 def wrap_static(tree: PyTree) -> PyTree:
     """`split` in one piece: its leaves are the arrays, and its structure has the rest."""
 
     def wrap(node: Any) -> Any:
         if is_module(node):
             return jax.tree.map(lambda x: x if is_array(x) else Static(x), node)
-        return node if is_array(node) or is_number(node) else Static(node)
+        if is_array(node) or is_number(node):
+            return node
+        return Hijax(node.copy(hijax=False)) if is_hijax(node) else Static(node)
 
+    if shared := ties.ties_in(tree):
+        tree = ties.folded(tree, shared)
     return jax.tree.map(wrap, tree, is_leaf=is_module)
 
 
@@ -68,7 +85,14 @@ def wrap_modules(tree: PyTree) -> PyTree:
 
 def unwrap_static(tree: PyTree) -> PyTree:
     """Its containers are new, so a function may update them in place, as NNX does."""
-    return jax.tree.map(lambda x: x.value if is_wrapped(x) else x, tree, is_leaf=is_wrapped)
+
+    def unwrap(node: Any) -> Any:
+        if isinstance(node, Hijax):
+            return node.variable.copy(hijax=True)
+        return node.value if is_wrapped(node) else node
+
+    tree = jax.tree.map(unwrap, tree, is_leaf=lambda x: isinstance(x, Static | Hijax))
+    return ties.tied(tree, ties.ties_in(tree))
 
 
 def static_leaves(wrapped: PyTree) -> dict[Any, Static]:

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hotloop.measure.diagnosis.diagnose import Diagnosis, diagnose
     from hotloop.measure.timing import Times, race
-    from hotloop.measure.watching.activity import Activity, watch
+    from hotloop.measure.watching.activity import Activity
+    from hotloop.measure.watching.watcher import watch
 
 __all__ = ["Activity", "Diagnosis", "Times", "diagnose", "race", "watch"]
 _HOMES = {
     "Activity": "watching.activity",
-    "watch": "watching.activity",
+    "watch": "watching.watcher",
     "Diagnosis": "diagnosis.diagnose",
     "diagnose": "diagnosis.diagnose",
     "Times": "timing",

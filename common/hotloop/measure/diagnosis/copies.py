@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 
 from hotloop.loop import equations, named_leaves, nested_jaxprs, source_of, strongly_typed
-from hotloop.measure.diagnosis.faults import Finding, mib, type_name
+from hotloop.measure.diagnosis.faults import Finding, mib
 from hotloop.measure.diagnosis.hlo import count_copies
 from hotloop.measure.diagnosis.subject import Subject
 from hotloop.measure.diagnosis.work import (
@@ -19,6 +19,7 @@ from hotloop.measure.diagnosis.work import (
     work_of,
 )
 from hotloop.measure.gpu.compiler import Compiler
+from hotloop.measure.naming import type_name
 
 SMALLEST_BYTES = 2**18  # a smaller copy takes no longer than a call
 STEPS = 100

@@ -18,13 +18,15 @@ from hotloop.loop import (
     total_bytes,
 )
 from hotloop.measure.diagnosis.subject import Subject
-from hotloop.measure.diagnosis.work import bytes_of
+from hotloop.measure.diagnosis.work import bytes_of, live
+from hotloop.measure.naming import type_name
 
 UNROLLED_REPEATS = 50
 MANY_LEAVES = 200
 SMALL_LEAF_BYTES = 8 * 2**10
 LARGE_BATCH_BYTES = 2**20
 LARGE_STATE_BYTES = 64 * 2**20
+STACKED_BYTES, MOST_TURNS = 2**30, 10**7
 
 
 class Finding(NamedTuple):
@@ -41,6 +43,7 @@ def find_faults(subject: Subject, later_batches: Iterable[PyTree]) -> list[Findi
         _callbacks,
         _unrolled_loop,
         _many_leaves,
+        _outsized_loops,
         _float64,
         _unusable_donation,
         _slow_convolution,
@@ -140,15 +143,47 @@ def _unrolled_loop(subject: Subject) -> Iterator[Finding]:
 
 
 def _many_leaves(subject: Subject) -> Iterator[Finding]:
-    for name, tree in (("state", subject.state), ("batch", subject.inputs[0])):
+    trees = {"The state": subject.state, "The batch": subject.inputs[0]}
+    for eqn in equations(subject.jaxpr):
+        if eqn.primitive.name in ("scan", "while") and len(eqn.outvars) >= MANY_LEAVES:
+            carried = eqn.outvars[: eqn.params.get("num_carry")]
+            trees[f"The carry of the loop {source_of(eqn)}"] = [var.aval for var in carried]
+    for name, tree in trees.items():
         count = len(jax.tree.leaves(tree))
         if count >= MANY_LEAVES and (mean := total_bytes(tree) / count) <= SMALL_LEAF_BYTES:
             yield Finding(
                 "many_leaves",
-                f"The {name} has {count:,} arrays of {mean:,.0f} bytes on average. Each is handled "
-                "apart in every call, and tree_map compiles its function once for each.",
+                f"{name} has {count:,} arrays of {mean:,.0f} bytes on average. Each is handled "
+                "apart in every call or turn, and tree_map compiles its function once for each.",
                 "Stack the arrays that are alike, and use jax.vmap or lax.scan over the stack.",
             )
+            return
+
+
+def _outsized_loops(subject: Subject) -> Iterator[Finding]:
+    """A scan under `grad` must keep what its gradient needs."""
+    for eqn in equations(live(subject.jaxpr)):
+        if eqn.primitive.name != "scan":
+            continue
+        size = sum(map(bytes_of, eqn.outvars[eqn.params["num_carry"] :]))
+        if size >= STACKED_BYTES and not _is_differentiated(eqn):
+            yield Finding(
+                "stacked_outputs",
+                f"The scan {source_of(eqn)} stacks {size / 2**30:,.1f} GiB of outputs.",
+                "Sum or thin them in the carry, or take the turns in chunks, as Loop does.",
+            )
+        elif eqn.params["length"] >= MOST_TURNS:
+            yield Finding(
+                "long_loop",
+                f"The loop {source_of(eqn)} takes {eqn.params['length']:,} turns in one call. "
+                "Until it ends, Ctrl-C cannot stop it, and nothing can be printed or saved.",
+                "Make its body the step, and take it in chunks, as Loop does.",
+            )
+
+
+def _is_differentiated(eqn: Any) -> bool:
+    frames = eqn.source_info.traceback.frames if eqn.source_info.traceback else []
+    return any("linearize" in f.function_name or "vjp" in f.function_name.lower() for f in frames)
 
 
 def _float64(subject: Subject) -> Iterator[Finding]:
@@ -266,11 +301,6 @@ def _type_change(name: str, before: PyTree, after: PyTree) -> str | None:
     if old_tree != jax.tree.structure(after):
         return f"a container or static field of the {name} changes"
     return None
-
-
-def type_name(leaf: Any) -> str:
-    kind = leaf if isinstance(leaf, jax.core.ShapedArray) else jax.typeof(leaf)
-    return f"{'weakly typed ' if kind.weak_type else ''}{kind.dtype}{list(kind.shape)}"
 
 
 def _is_narrow(kind: Any) -> bool:

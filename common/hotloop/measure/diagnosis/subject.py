@@ -66,7 +66,14 @@ class Subject:
 
     def as_written(self, objects: PyTree) -> tuple[PyTree, PyTree]:
         """One call of the user's step, on a state that `states.join` made."""
-        return _parted(objects, self.step(objects, *self.inputs), self._traced.out_info[2].value[1])
+        return _parted(objects, self.step(objects, *self.inputs), self._place)
+
+    def new_state_of(self, objects: PyTree, *inputs: PyTree) -> PyTree:
+        return _parted(objects, self.step(objects, *inputs), self._place)[0]
+
+    @property
+    def _place(self) -> Place:
+        return self._traced.out_info[2].value[1]
 
     @property
     def jaxpr(self) -> Any:

@@ -5,7 +5,6 @@ import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.measure.watching.sampler import LOOK, PERIOD_S, Look
+from hotloop.measure.watching.stacks import Line
 from hotloop.measure.watching.timeline import HostEvents, Timeline
 
 FEWEST_SAMPLES = 30
@@ -48,14 +48,11 @@ class Cause(NamedTuple):
     share: float  # of the device's idle time
 
     def __str__(self) -> str:
-        file = Path(self.file)
-        name = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
-        code = linecache.getline(self.file, self.line).strip()
-        return f"{name}:{self.line}  {code[:77] + '...' if len(code) > 80 else code}".strip()
+        return str(Line(self.file, self.line))
 
 
 def find_causes(
-    looks: Sequence[Look | None], events: HostEvents, device: Timeline, compiling: Timeline
+    looks: Sequence[Look | None], events: HostEvents, device: Timeline, left_out: Timeline
 ) -> tuple[list[Cause], Cause | None]:
     """Largest first; and the read, if any, at which the host sits out the device's busy time."""
     times = events.marks(LOOK)[: len(looks)]
@@ -64,7 +61,7 @@ def find_causes(
     kinds = _kinds(looks[: len(times)], times, events)
     # A look comes late if a call holds Python's lock. It then stands for all that were due.
     due = np.arange(times[0], times[-1], PERIOD_S)
-    due = due[~compiling.holds(due)]
+    due = due[~left_out.holds(due)]
     answers = np.searchsorted(times, due)
     busy = device.holds(due)
 
@@ -82,12 +79,20 @@ def find_causes(
     return causes(answers[~busy]), wait if blocks else None
 
 
-def describe(causes: list[Cause]) -> Iterator[str]:
-    """By kind, as a loader or an unjitted update may be spread over many lines."""
+def shares_by_kind(causes: list[Cause]) -> dict[Kind, float]:
+    """Largest first. A loader or an unjitted update may be spread over many lines."""
     shares: dict[Kind, float] = defaultdict(float)
     for cause in causes:
         shares[cause.kind] += cause.share
-    for kind, share in sorted(shares.items(), key=lambda pair: -pair[1]):
+    return dict(sorted(shares.items(), key=lambda pair: -pair[1]))
+
+
+def title_of(kind: Kind) -> str:
+    return _KINDS[kind][0]
+
+
+def describe(causes: list[Cause]) -> Iterator[str]:
+    for kind, share in shares_by_kind(causes).items():
         if share >= SMALLEST_KIND:
             title, cure = _KINDS[kind]
             yield from textwrap.wrap(
@@ -127,7 +132,7 @@ def _kinds(
 
 def _kind(look: Look, callee: str | None) -> Kind | None:
     modules = [module for module, _ in look.calls]
-    if "hotloop.measure.watching.activity" in modules:
+    if "hotloop.measure.watching.watcher" in modules:
         return None
     in_jax = [function for module, function in look.calls if _JAX.match(module)]
     in_model = any(map(_MODELS.match, modules))

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hotloop import sharding
 from hotloop.inputs import InputError
 from hotloop.keys import bits_of, to_numpy, wrap_keys_like
-from hotloop.loop import static
+from hotloop.loop import static, ties
 
 
 class Source(Protocol):
@@ -25,6 +26,8 @@ class Source(Protocol):
 
 def names_in(state: Any, root: str = "state") -> dict[Any, str]:
     """By the path of each leaf. Where two read alike, as "a.b" and a.b do, both are spelled out."""
+    if any(map(static.is_hijax, jax.tree.leaves(state))):
+        raise InputError("a run cannot store hijax variables: use nnx.with_vars(hijax=False)")
     paths = [path for path, _ in jax.tree.leaves_with_path(state)]
     plain = {path: root + "".join(f".{_text_of(key)}" for key in path) for path in paths}
     uses = Counter(name.rstrip("/") for name in plain.values())  # to Orbax, "a/" is "a"
@@ -36,7 +39,8 @@ def names_in(state: Any, root: str = "state") -> dict[Any, str]:
 
 def named_arrays(state: Any, root: str = "state") -> dict[str, Any]:
     """The leaves that a loop carries, where they are. Empty arrays hold nothing."""
-    names, carried = names_in(state, root), static.split(state)[0]
+    # A shared NNX variable is stored for each of its places.
+    names, carried = names_in(state, root), static.split(ties.folded(state, {}))[0]
     return {names[path]: x for path, x in jax.tree.leaves_with_path(carried) if np.size(x)}
 
 
@@ -48,9 +52,21 @@ def as_plain(leaf: Any) -> Any:
 
 
 def replaced(state: Any, new: Callable[[str, Any], Any], root: str = "state") -> Any:
-    """With `new(name, leaf)` for each leaf."""
-    names = names_in(state, root)
-    return jax.tree.map_with_path(lambda path, leaf: new(names[path], leaf), state)
+    """With `new(name, leaf)` for each leaf. An NNX object stays shared, unless its values part."""
+    names, old = names_in(state, root), dict(jax.tree.leaves_with_path(state))
+    leaves = {path: new(names[path], leaf) for path, leaf in old.items()}
+    shared = ties.ties_in(state)
+    parted = set()
+    for path, leaf in leaves.items():
+        if (place := ties.tie_over(path, shared)) is None or leaf is old[path]:
+            continue
+        first = ties.first_place(path, shared)
+        if leaves[first] is old[first]:
+            leaves[first] = leaf
+        elif not jnp.array_equal(as_plain(leaves[first]), as_plain(leaf), equal_nan=True):
+            parted.add(place)
+    state = jax.tree.unflatten(jax.tree.structure(state), leaves.values())
+    return ties.tied(state, {place: shared[place] for place in shared.keys() - parted})
 
 
 def misfit(template: Any, arrays: Mapping[str, Source]) -> tuple[str, str, str] | None:

@@ -23,11 +23,10 @@ from hotloop.loop import (
     Settings,
     Status,
     Summary,
+    as_carried,
     is_streamed,
     run_chunks,
-    strongly_typed,
     total_bytes,
-    with_counters_as_arrays,
 )
 
 POOL = 64
@@ -48,13 +47,13 @@ class HostFedLoop:
         self._step = jax.jit(replace(program, sample=None).take_step, donate_argnames="state")
         self._report, self._until = program.report, program.until
         self._review = program.review or _unchanged
-        self._carried = partial(with_counters_as_arrays, program, data=self._data, key=work.key)
+        self._carried = partial(as_carried, program, data=self._data, key=work.key)
 
     def run(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int
     ) -> Iterator[Chunk]:
         """Like `Loop.run` with donation, from a copy of the state. It is its own driver."""
-        state = jax.tree.map(jnp.copy, self._carried(strongly_typed(state)))
+        state = jax.tree.map(jnp.copy, self._carried(state))
         data = self._data if is_streamed(data) else data
         inputs = Inputs(data, jax.random.split(key), Schedule(steps, every, 0))
         for turn in run_chunks(self, state, inputs, Clock(), Interrupts(), donate=True):

@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from .data.batches import streamed_batches
-from .errors import LoopError, blamed_line
-from .jaxprs import captured_arrays, total_bytes
-from .program import Program
-from .results import PyTree
-from .static import Static, is_array, is_number, wrap_static
+from ..data.batches import streamed_batches
+from ..errors import LoopError, blamed_line
+from ..jaxprs import captured_arrays, total_bytes
+from ..program import Program
+from ..results import PyTree
+from ..static import Static, is_array, is_number, wrap_static
+from .purity import Call, leaked, require_no_written_ref
 
 MAX_STACKED_BYTES = 2**30
 CAPTURED_WARNING_BYTES = 2**20
@@ -55,29 +56,36 @@ def require_arrays(name: str, tree: PyTree) -> None:
 
 def check_program(
     program: Program, state: PyTree, data: PyTree, key: jax.Array, *, rows: int, chunks: int
-) -> None:
+) -> dict[str, Call]:
     """Check a program that will stack `rows` steps' metrics, and keep `chunks` chunks' summaries.
 
     Its functions are jitted, so JAX keeps these traces and compilation does not repeat them.
     """
-    if program.sample:
-        traced = _trace_and_warn("sample", program.sample, data, key, np.int32(0))
-        _warn_of_constant_batch(traced.jaxpr.jaxpr)
+    calls = {}
 
-    batch = _batch_type(program, data, key)
-    new_state, metrics = _trace_and_warn("step", program.step, state, batch, key).out_info
+    def traced(name: str, *args: PyTree) -> Any:
+        result = trace(name, getattr(program, name), *args)
+        _warn_of_constants(name, result.jaxpr)
+        require_no_written_ref(name, result.jaxpr)
+        calls[name] = Call(args, result.jaxpr)
+        return result
+
+    if program.sample:
+        _warn_of_constant_batch(traced("sample", data, key, np.int32(0)).jaxpr.jaxpr)
+
+    new_state, metrics = traced("step", state, _batch_type(program, data, key), key).out_info
     _require_same_types("step", state, new_state)
 
-    report = _trace_and_warn("report", program.report, state, data).out_info
+    report = traced("report", state, data).out_info
     if program.review:
-        reviewed = _trace_and_warn("review", program.review, state, report).out_info
-        _require_same_types("review", state, reviewed)
-    verdict = _trace_and_warn("until", program.until, state, report).out_info
+        _require_same_types("review", state, traced("review", state, report).out_info)
+    verdict = traced("until", state, report).out_info
     if getattr(verdict, "shape", None) != () or verdict.dtype != bool:
         raise LoopError("until must return one boolean. Reduce an array with .all() or .any().")
 
     _require_room("metrics", metrics, rows, "steps of a chunk", "Lower `every`")
     _require_room("history", (metrics, report), chunks, "chunks of the run", "Raise `every`")
+    return calls
 
 
 def has_control_flow(program: Program, state: PyTree, data: PyTree, key: jax.Array) -> bool:
@@ -101,6 +109,8 @@ def trace(name: str, jitted: Any, *args: PyTree) -> Any:
     except tuple(_FAULTS) as error:
         fault, cure = next(text for kind, text in _FAULTS.items() if isinstance(error, kind))
         raise LoopError(f"{name} {fault} {blamed_line(error)}. {cure}") from error
+    except jax.errors.UnexpectedTracerError as error:
+        raise leaked(name, error) from None
     except TypeError as error:
         if "not a valid JAX type" not in str(error) or "returned a value" not in str(error):
             raise
@@ -113,15 +123,13 @@ def _batch_type(program: Program, data: PyTree, key: jax.Array) -> PyTree:
     return jax.eval_shape(streamed_batches, data, np.int32(0))
 
 
-def _trace_and_warn(name: str, jitted: Any, *args: PyTree) -> Any:
-    traced = trace(name, jitted, *args)
-    if (size := total_bytes(captured_arrays(traced.jaxpr))) > CAPTURED_WARNING_BYTES:
+def _warn_of_constants(name: str, jaxpr: Any) -> None:
+    if (size := total_bytes(captured_arrays(jaxpr))) > CAPTURED_WARNING_BYTES:
         warnings.warn(
             f"{name} closes over {size / 2**20:,.1f} MiB of arrays, which become constants of the "
             "compiled program and slow its compilation. Pass them as data.",
             stacklevel=1,
         )
-    return traced
 
 
 def _warn_of_constant_batch(jaxpr: Any) -> None:

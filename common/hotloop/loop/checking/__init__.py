@@ -1,0 +1,1 @@
+"""What a loop checks before it runs, and how it explains a run that fails."""

@@ -4,12 +4,11 @@ import argparse
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loop_cases.faulty import FAULTY
-from loop_cases.sound import SOUND
-
 from harness import run_parts, show
 from hotloop.measure import diagnose, watch
 from loop_cases import Case, Step
+from loop_cases.faulty import FAULTY
+from loop_cases.sound import SOUND
 
 
 class Verdict(NamedTuple):
@@ -21,6 +20,7 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(case: Case) -> Verdict:
+    """On a CPU, an inner loop counts only where it is the fault that is looked for."""
     if isinstance(made := case.make(), Step):
         diagnosis = diagnose(*made[:4], later_batches=made.later_batches)
         findings = diagnosis.findings + (diagnosis.on_gpu if case.cause else [])

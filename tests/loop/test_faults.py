@@ -47,15 +47,13 @@ def test_a_sampler_that_ignores_the_step_number_is_warned_of():
 
 
 @pytest.mark.parametrize("mode", ["jit", "scan", "whole"])
-def test_weak_types_do_not_trace_the_step_twice(mode):
-    traces = []
-
+def test_weak_types_do_not_trace_the_step_twice(mode, capsys):
     def step(state, batch, key):
-        traces.append(state)
+        print("traced")
         return (state[0] + jnp.float32(1), 2.0), {}
 
     assert run(Loop(step, **MODES[mode]), (0.0, jnp.float32(0)), steps=7)[-1].state == (7, 2)
-    assert len(traces) == 1
+    assert capsys.readouterr().out == "traced\n"
 
 
 @every_mode

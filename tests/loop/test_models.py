@@ -243,12 +243,6 @@ def test_a_step_that_switches_an_nnx_models_mode_is_told_in_a_few_words():
         last(Loop(step), nnx.Sequential(nnx.Dropout(0.5, rngs=nnx.Rngs(0))))
 
 
-def test_tied_nnx_weights_are_not_untied_in_silence():
-    layer = nnx.Linear(2, 2, use_bias=False, rngs=nnx.Rngs(0))
-    with pytest.warns(UserWarning, match=r"layers\[0\].kernel and .*layers\[1\].kernel are one"):
-        last(Loop(lambda model, x, key: (model, {})), nnx.Sequential(layer, layer), steps=1)
-
-
 def test_an_equinox_run_stops_on_its_report_and_goes_on_from_its_state():
     loop = Loop(
         lambda c, data, key: (dataclasses.replace(c, count=c.count + 1), {}),

@@ -111,7 +111,7 @@ def test_a_mutable_array_is_left_alone():
         total[...] += x
         return state
 
-    assert "jax.Ref" in diagnose(step, jnp.zeros(3), 1.0).why_no_speed
+    assert "jax.Ref" in diagnose(step, jnp.zeros(3), 1.0).findings[0].problem
     with pytest.raises(TypeError, match=r"state\[1\] is a jax.Ref"):
         diagnose(step, (jnp.zeros(3), total), 1.0)
     assert total[...] == 0
@@ -120,4 +120,4 @@ def test_a_mutable_array_is_left_alone():
 def test_a_state_that_cannot_be_carried_is_not_timed():
     result = diagnose(lambda state, x: state.astype(jnp.int32), jnp.zeros(3), 1.0)
     assert result.speed is None
-    assert str(result).startswith("Not timed")
+    assert "Not timed" in str(result)

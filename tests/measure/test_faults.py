@@ -42,7 +42,7 @@ def assert_healthy(*args, **options):
 
 def training(model, images):
     params = jax.eval_shape(model.init, jax.random.key(0), images)
-    params = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), params)
+    params = jax.tree.map(lambda x: np.full(x.shape, 0.01, x.dtype), params)
     state = TrainState.create(apply_fn=model.apply, params=params, tx=optax.adam(1e-3))
 
     def step(state, images):
@@ -60,7 +60,7 @@ def training(model, images):
         jax.jit(descend, donate_argnums=0),
         lambda w, x: descend(w, x)[0],
         lambda w, x: descend(w, x)[::-1],
-        lambda w, x: (descend(w, x)[1]["loss"], w, x),
+        lambda w, x: (descend(w, x)[1]["loss"], w / 2, x),
         lambda w, x, key: descend(w, x + jax.random.normal(key, x.shape)),
         lambda w, x, scale=2: descend(w, x * scale),
     ],
@@ -111,7 +111,7 @@ class Counted:
 
 def test_recompilation_names_the_state_that_changed():
     def step(state, x):
-        return {"w": state["w"], "mean": descend(state["w"], x)[1]["loss"]}, {}
+        return {"w": state["w"] / 2, "mean": descend(state["w"], x)[1]["loss"]}, {}
 
     weak = only_finding("recompilation", step, {"w": W, "mean": 0.0}, X)
     assert "state['mean'] goes from weakly typed float32[] to float32[]" in weak
@@ -119,7 +119,9 @@ def test_recompilation_names_the_state_that_changed():
     assert_healthy(step, {"w": W, "mean": np.float32(0)}, X)
 
     counting = lambda state, x: state.replace(count=state.count + 1)  # noqa: E731
-    assert "static field" in only_finding("recompilation", counting, Counted(W, 0), X)
+    assert "state.count goes from 0 to 1" in only_finding(
+        "recompilation", counting, Counted(W, 0), X
+    )
 
 
 def test_a_jit_made_in_every_call_recompiles():

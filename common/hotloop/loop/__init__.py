@@ -16,6 +16,7 @@ from .data.streams import Feed, Stream, is_streamed, on_device, sampling_words, 
 from .drivers import Inputs, JitDriver, Pending, ScanDriver
 from .engine import Loop, Observer
 from .errors import LoopError, NonFiniteError, users_line
+from .finite import are_finite_on_host
 from .functions import Functions
 from .host import chunk_of, run_chunks
 from .interrupts import Interrupts

@@ -9,6 +9,8 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import jax
+import numpy as np
+from numpy.typing import NDArray
 
 from .checking.purity import require_pure
 from .checking.reach import Reach
@@ -18,6 +20,7 @@ from .clock import RUN_BEGINS, Clock
 from .data.streams import Feed, is_streamed, on_device
 from .drivers import Driver, Inputs, JitDriver, ManualDriver, ScanDriver, jit_with
 from .errors import LoopError, NonFiniteError
+from .finite import are_finite_on_host, host_can_check, watched_arrays
 from .functions import Functions
 from .host import run_chunks
 from .interrupts import Interrupts
@@ -86,12 +89,13 @@ class Loop:
         self._solve = jax.jit(self.program.whole, static_argnames="schedule")
         self._whole_run = jit_with(settings, self.program.whole, "schedule")
         self.driver: Driver
+        chunked = replace(self.program, returns_to_host=True)
         if mode == "manual":
-            self.driver = ManualDriver(self.program, settings, self.interrupts, self._plain_step)
+            self.driver = ManualDriver(chunked, settings, self.interrupts, self._plain_step)
         elif mode == "jit":
-            self.driver = JitDriver(self.program, settings, self.interrupts)
+            self.driver = JitDriver(chunked, settings, self.interrupts)
         else:
-            self.driver = ScanDriver(self.program, settings)
+            self.driver = ScanDriver(chunked, settings)
 
     def run(
         self, state: PyTree, data: PyTree, key: jax.Array, *, steps: int, every: int, start: int = 0
@@ -191,15 +195,25 @@ class Loop:
         self, state: PyTree, inputs: Inputs, feed: Feed, clock: Clock
     ) -> Iterator[Chunk]:
         donate = self.settings.donate
+        was_finite = self._are_finite(state)
         turns = run_chunks(
             self.driver, state, inputs, clock, self.interrupts, donate=donate, feed=feed
         )
         for turn in turns:
-            yield turn.chunk
-            if turn.chunk.status is Status.NON_FINITE:
-                bad_step = int(turn.bad_step)
-                raise self._non_finite(turn.state, turn.inputs, turn.start, bad_step, turn.chunk)
-            del turn  # it holds the state before
+            chunk, bad_step = turn.chunk, int(turn.bad_step)
+            is_finite = self._are_finite(chunk.state)
+            if chunk.status is not Status.NON_FINITE and (was_finite & ~is_finite).any():
+                chunk, bad_step = replace(chunk, status=Status.NON_FINITE), chunk.step - 1
+            was_finite = is_finite
+            yield chunk
+            if chunk.status is Status.NON_FINITE:
+                raise self._non_finite(turn.state, turn.inputs, turn.start, bad_step, chunk)
+            del turn, chunk  # they hold the state before
+
+    def _are_finite(self, state: PyTree) -> NDArray[np.bool_]:
+        """Nothing, where the compiled chunk checks its own state."""
+        arrays = watched_arrays(state, self.settings.may_be_nan) if host_can_check() else {}
+        return are_finite_on_host(arrays.values())
 
     def _run_whole(self, state: PyTree, inputs: Inputs, clock: Clock) -> Iterator[Chunk]:
         with clock.compiling():

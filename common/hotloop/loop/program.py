@@ -15,7 +15,7 @@ from jax import lax
 from jax.typing import ArrayLike
 
 from .data.batches import streamed_batches
-from .finite import are_finite, is_among, metric_name, was_skipped, watched_arrays
+from .finite import are_finite, host_can_check, is_among, metric_name, was_skipped, watched_arrays
 from .lean import draw_ahead, scan_packed
 from .results import PyTree, Solution, Status
 from .schedule import Schedule
@@ -63,6 +63,7 @@ class Program:
     review: Review | None = None
     may_be_nan: tuple[str, ...] = ()
     room_ahead: int = 2**26  # bytes, for the batches that a GPU draws before a chunk's loop
+    returns_to_host: bool = False  # after each chunk, and that checks the state if it can
 
     def begin(
         self, state: PyTree, data: PyTree, key: jax.Array, start: ArrayLike, rows: int
@@ -76,6 +77,8 @@ class Program:
         return Carry(jax.tree.map(jnp.copy, state), recorded), keys
 
     def are_finite(self, state: PyTree) -> jax.Array:
+        if self.returns_to_host and host_can_check():
+            return jnp.zeros(0, bool)
         return are_finite(list(watched_arrays(state, self.may_be_nan).values()))
 
     def take_step(

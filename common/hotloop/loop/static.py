@@ -60,7 +60,8 @@ class Hijax:
 
 
 def is_hijax(leaf: Any) -> bool:
-    return isinstance(leaf, getattr(sys.modules.get("flax.nnx"), "Variable", ())) and leaf.hijax
+    is_variable = isinstance(leaf, getattr(sys.modules.get("flax.nnx"), "Variable", ()))
+    return is_variable and leaf.hijax
 
 
 def wrap_static(tree: PyTree) -> PyTree:

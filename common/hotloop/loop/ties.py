@@ -86,7 +86,7 @@ def tied(tree: PyTree, ties: Ties) -> PyTree:
             return built[ties[path]]
         children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
         if not jax.tree_util.treedef_is_leaf(structure):
-            node = structure.unflatten([build(path + key, child) for key, child in children])
+            node = jax.tree.unflatten(structure, [build(path + key, x) for key, x in children])
         built[path] = node
         return node
 

@@ -12,6 +12,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ..errors import LoopError, blamed_line, is_users_file, users_line
@@ -73,10 +74,10 @@ def require_pure(name: str, function: Any, call: Call, reach: Reach) -> None:
                     f"{name} draws random numbers on the host {line}. {_FROZEN}", _USE_THE_KEY
                 )
             raise Impure(f"{name} changes `{reading.name}` {line}. {_FROZEN}", _USE_THE_STATE)
-    if line := _first_difference(second, third):
+    if use := _first_difference(second, third):
         raise Impure(
             f"{name} takes a value from the host that differs in each call, such as a random "
-            f"number or an iterator's next, and uses it {line}. {_FROZEN}",
+            f"number or an iterator's next, and uses it {use}. {_FROZEN}",
             f"{_USE_THE_KEY} {_USE_THE_STATE}",
         )
 
@@ -127,7 +128,7 @@ def _content(value: Any) -> object:
     if value is None or isinstance(value, jax.core.Tracer | jax.Ref):
         return None
     if isinstance(value, jax.Array):
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
             with jax.ensure_compile_time_eval():
                 value = jax.random.key_data(value)
         value = value.addressable_data(0)

@@ -27,10 +27,11 @@ MOST_OBJECTS = 20_000
 # Their functions depend on their arguments alone, but for `_DOORS` and NumPy's random numbers.
 _PURE = {"jax", "jaxlib", "flax", "optax", "equinox", "numpy", "ml_dtypes", "chex", "einops"}
 _PURE |= {"builtins", "math", "functools", "operator", "_operator", "itertools", "collections"}
-_PURE |= {"typing", "types", "dataclasses", "enum", "abc", __name__.partition(".")[0]}
+_PURE |= {"typing", "types", "dataclasses", "enum", "abc", "_abc", "_collections", "contextlib"}
+_PURE |= {"inspect", "pathlib", "pydantic", __name__.partition(".")[0]}
 _DOORS = {"next", "open", "input", "eval", "exec", "globals", "id", "hash"}
 _NUMBERS = int | float | complex | str | bytes | None
-_CONTAINERS = list | tuple | set | frozenset | deque | dict
+_CONTAINERS = list, tuple, set, frozenset, deque, dict
 
 
 class Reading(NamedTuple):
@@ -98,7 +99,7 @@ class Reach:
             self._doubtful |= not (_is_users(value) or _is_pure(value.__module__))
             for base in filter(_is_users, value.__mro__):
                 self._visit_attributes(base.__name__, base, True)
-        elif isinstance(value, _CONTAINERS | np.ndarray):
+        elif isinstance(value, (*_CONTAINERS, np.ndarray)):
             if is_own and not isinstance(value, tuple | frozenset):
                 self._readings.append(Reading(name, lambda: _mark(value)))
             if not isinstance(value, np.ndarray):
@@ -107,7 +108,7 @@ class Reach:
             self._queue.append((name, owner, is_own))
             self._queue.append((name, inspect.getattr_static(value, "__wrapped__", None), is_own))
             if _is_users(owner) or isinstance(value, SimpleNamespace):
-                self._visit_attributes(name, value, is_own)
+                self._visit_attributes(name, value, is_own or _is_users(owner))
             elif _is_pure(owner.__module__):
                 self._hold(name, _attributes(value).values(), False)
 

@@ -39,7 +39,7 @@ def _is_promoted(row: Value, op: Op) -> bool:
 
 def _is_expanded(column: Value) -> bool:
     """Whether all that it is made of were given their last axis on purpose."""
-    pending, seen = [column], set()
+    pending, seen = [column], set[Value]()
     while pending:
         if not (op := (value := pending.pop()).op):
             return False

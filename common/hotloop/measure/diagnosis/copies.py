@@ -18,8 +18,8 @@ from hotloop.measure.diagnosis.work import (
     operations,
     work_of,
 )
+from hotloop.measure.differences import type_name
 from hotloop.measure.gpu.compiler import Compiler
-from hotloop.measure.naming import type_name
 
 SMALLEST_BYTES = 2**18  # a smaller copy takes no longer than a call
 STEPS = 100

@@ -19,7 +19,7 @@ from hotloop.loop import (
 )
 from hotloop.measure.diagnosis.subject import Subject
 from hotloop.measure.diagnosis.work import bytes_of, live
-from hotloop.measure.naming import type_name
+from hotloop.measure.differences import changes_between, facts_of, type_name
 
 UNROLLED_REPEATS = 50
 MANY_LEAVES = 200
@@ -299,7 +299,9 @@ def _type_change(name: str, before: PyTree, after: PyTree) -> str | None:
             return f"{place} goes from {type_name(old[place])} to {type_name(new[place])}"
     old_tree: object = jax.tree.structure(before)
     if old_tree != jax.tree.structure(after):
-        return f"a container or static field of the {name} changes"
+        changes = changes_between(facts_of({name: before}), facts_of({name: after}))
+        static = [change for change in changes if change.kind not in ("array", "sharding")]
+        return f"a container or static field changes: {static[0] if static else name}"
     return None
 
 

@@ -7,6 +7,7 @@ from operator import or_
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from hotloop.loop import PyTree, equations, named_leaves, nested_jaxprs, source_of
 from hotloop.measure.diagnosis.subject import Subject
@@ -167,7 +168,7 @@ def is_draw(eqn: Any) -> bool:
 
 
 def is_key(aval: Any) -> bool:
-    return hasattr(aval, "dtype") and jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key)
+    return hasattr(aval, "dtype") and jnp.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 def without_casts(value: Value) -> Value:

@@ -50,10 +50,9 @@ def inner_loops(closed_jaxpr: Any) -> tuple[list[InnerLoop], list[Finding]]:
     work = sum(work_of(eqn) * times for eqn, times in operations(jaxpr))
     if count < MANY_TURNS or work > count * LAUNCH_BYTES:
         return loops, []
-    place = curable[0].source.partition(" (`")[0]
     problem = (
-        f"The step's inner loops take {count:,} turns, the longest {place}. Each turn has so "
-        "little work that a GPU would mostly wait for the host to launch the next."
+        f"The step's inner loops take {count:,} turns, the longest {curable[0].source}. Each turn "
+        "has so little work that a GPU would mostly wait for the host to launch the next."
     )
     return loops, [Finding("inner_loop", problem, CURE)]
 

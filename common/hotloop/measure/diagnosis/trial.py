@@ -1,15 +1,16 @@
 """Faults that show only when a step has run."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
+from itertools import compress
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from hotloop.loop import (
     OutOfMemory,
     PyTree,
+    are_finite_on_host,
     first_non_finite,
     named_leaves,
     require_memory,
@@ -19,7 +20,7 @@ from hotloop.measure.diagnosis import updates
 from hotloop.measure.diagnosis.faults import Finding
 from hotloop.measure.diagnosis.graph import Graph, some
 from hotloop.measure.diagnosis.subject import Subject
-from hotloop.measure.naming import place_of
+from hotloop.measure.differences import place_of
 
 STEPS = 8  # where a first one would mislead: a rate may begin at zero
 
@@ -43,19 +44,16 @@ def faults_in_a_trial(subject: Subject, graph: Graph) -> Iterator[Finding]:
 def _spoiled_arrays(subject: Subject, before: PyTree, after: PyTree) -> Iterator[Finding]:
     old, new = named_leaves("state", before), named_leaves("state", after)
     floats = [name for name, x in old.items() if jnp.issubdtype(x.dtype, jnp.inexact)]
-    if spoiled := [name for name in floats if not _is_finite(new[name]) and _is_finite(old[name])]:
+    was_finite, is_finite = (are_finite_on_host(map(x.__getitem__, floats)) for x in (old, new))
+    if spoiled := list(compress(floats, was_finite & ~is_finite)):
         arguments = before, *subject.inputs  # copied for each call, which may donate them
-        where = first_non_finite(lambda: subject.pure(*jax.tree.map(jnp.array, arguments)))
+        with redirect_stdout(None):  # JAX prints a line for each jit that it opens
+            where = first_non_finite(lambda: subject.pure(*jax.tree.map(jnp.array, arguments)))
         yield Finding(
             "non_finite",
             f"After one step, {some(spoiled)} is not finite." + (where and f" The first {where}."),
             "Check the data, and any log, root, norm or division: at 0 its gradient is infinite.",
         )
-
-
-def _is_finite(array: jax.Array) -> bool:
-    """In NumPy, which need not compile for each shape."""
-    return all(np.isfinite(np.asarray(shard.data)).all() for shard in array.addressable_shards)
 
 
 def _moved_arrays(before: PyTree, after: PyTree) -> Iterator[Finding]:

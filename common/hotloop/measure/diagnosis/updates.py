@@ -100,7 +100,7 @@ def rounded_updates(graph: Graph, state: PyTree, inputs: PyTree) -> Iterator[Fin
         for name, own, update in zip(sums, values, values, strict=False):
             own, update = jnp.float32(own), jnp.broadcast_to(jnp.float32(update), own.shape)
             # XLA may keep more digits than a dtype has, unless it is told.
-            kind = jnp.finfo(graph.slots[name].old.aval.dtype)
+            kind = jnp.finfo(graph.slots[name].old.aval.dtype)  # type: ignore[no-untyped-call]
             before, after = (
                 jax.lax.reduce_precision(x, kind.nexp, kind.nmant) for x in (own, own + update)
             )
@@ -133,7 +133,8 @@ def stuck_at_zero(graph: Graph, first: PyTree, later: PyTree) -> Iterator[Findin
     old, new = named_leaves("state", first), named_leaves("state", later)
     weights = (name for name, slot in graph.slots.items() if _is_weight(slot) and slot.old.shape)
     floats = (name for name in weights if jnp.issubdtype(old[name].dtype, jnp.floating))
-    if stuck and any(not np.array_equal(old[name], new[name]) for name in floats):
+    has_begun = any(not np.array_equal(old[name], new[name]) for name in floats)
+    if len(stuck) >= (1 if has_begun else 2):
         yield Finding(
             "no_gradient",
             f"The gradient of {some(stuck)} is zero, as it starts at zero and so does what it is "

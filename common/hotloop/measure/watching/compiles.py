@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 import jax
 
 from hotloop.loop import COMPILED
-from hotloop.measure.watching.arguments import Call, Change, Facts, Kind, call_in, changes_between
+from hotloop.measure.differences import Change, Facts, Kind, changes_between
+from hotloop.measure.watching.arguments import Call, call_in
 from hotloop.measure.watching.idle import is_jax_function
 from hotloop.measure.watching.stacks import Line, UsersCode, outward
 from hotloop.measure.watching.timeline import Timeline
@@ -111,7 +112,7 @@ class Compiles:
             call = call_in(frames)
         facts, is_operation = call.facts if call else {}, _is_operation(name, call)
 
-        at_this_line, of_this_function = self._by_line[name, caller], []
+        at_this_line, of_this_function = self._by_line[name, caller, call and call.code], []
         if call and not is_operation:
             of_this_function = self._by_function.setdefault(call.function, defaultdict(list))[
                 call.code

@@ -131,6 +131,8 @@ def _kinds(
 
 
 def _kind(look: Look, callee: str | None) -> Kind | None:
+    if any(function == "_xla_gc_callback" for _, function in look.calls):
+        return "host"  # Python collects its garbage, and JAX is only told
     modules = [module for module, _ in look.calls]
     if "hotloop.measure.watching.watcher" in modules:
         return None

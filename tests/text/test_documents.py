@@ -130,3 +130,9 @@ def test_token_files_of_each_kind(tmp_path):
 def test_a_table_is_known_even_if_its_first_row_is_a_whole_book(tmp_path):
     (tmp_path / "books").write_text(json.dumps({"text": (book := "word " * 300_000)}))
     assert read(tmp_path) == [book]
+
+
+def test_spaces_after_separators_and_a_list_that_is_named_jsonl(tmp_path):
+    (tmp_path / "a.csv").write_text('id, text\n1, "Well, a fox"\n2, A hen\n')
+    (tmp_path / "a.jsonl").write_text('[{"text": "Well, a fox"},\n {"text": "A hen"}]')
+    assert read(tmp_path / "a.csv") == read(tmp_path / "a.jsonl") == ["Well, a fox", "A hen"]

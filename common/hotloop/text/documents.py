@@ -136,10 +136,10 @@ def _rows(path: Path, file: TextIO, head: str, field: str) -> Iterator[Any] | No
     says_jsonl = {".jsonl", ".ndjson"} & {suffix.lower() for suffix in path.suffixes}
     has_long_rows = len(head) == _HEAD and len(lines) == 1 and re.match(r'\s*\{\s*"', head)
     has_the_field = records and match_name(field, records[0])
-    if says_jsonl or has_long_rows or has_the_field or len(records) == 2:
-        return _jsonl_rows(path, file, field)
     if re.match(r"\s*\[\s*\{", head) and re.search(rf'(?i)"{re.escape(field)}"\s*:', head):
         return _json_rows(path, file, field)
+    if says_jsonl or has_long_rows or has_the_field or len(records) == 2:
+        return _jsonl_rows(path, file, field)
     if {".csv", ".tsv"} & {suffix.lower() for suffix in path.suffixes}:
         return _csv_rows(path, file, field)
     return None
@@ -179,7 +179,10 @@ def _csv_rows(path: Path, file: TextIO, field: str) -> Iterator[Any]:
             headers.append([cell.strip() for cell in next(csv.reader([line], delimiter=separator))])
             if name := match_name(field, headers[-1]):
                 column, width = headers[-1].index(name), len(headers[-1])
-                for row in filter(any, csv.reader(file, delimiter=separator)):
+                is_spaced = f"{separator} " in line
+                for row in filter(
+                    any, csv.reader(file, delimiter=separator, skipinitialspace=is_spaced)
+                ):
                     if width > 1 and any(row[width:]):
                         raise InputError(f"a row of {path} has more cells than its header")
                     yield separator.join(row) if width == 1 else "".join(row[column : column + 1])

@@ -145,7 +145,7 @@ def test_captured_constants(wrap):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda x, calls: jax.debug.print("{}", x),
+        lambda x, calls: jax.debug.print("{} {}", x, x),
         lambda x, calls: jax.debug.callback(calls.append, x),
         lambda x, calls: jax.experimental.io_callback(calls.append, None, x),
         lambda x, calls: jax.pure_callback(np.sin, jax.ShapeDtypeStruct(x.shape, x.dtype), x),

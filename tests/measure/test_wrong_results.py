@@ -50,6 +50,8 @@ def squared_error(params, x, y, key):
 def test_a_column_against_a_row():
     stray = found(*training(lambda p, x, y, _: jnp.square(predict(p, x) - y).mean()))
     assert "(6, 6)" in stray["broadcast"] and "predict(p, x) - y" in stray["broadcast"]
+    reshaped = lambda p, x, y, _: (predict(p, x)[:, 0] - y.reshape(-1, 1)).var()  # noqa: E731
+    assert "broadcast" in found(*training(reshaped))
     assert not found(*training(lambda p, x, y, _: jnp.square(predict(p, x) - y[None]).mean()))
     assert not found(*training(lambda p, x, y, _: (predict(p, x)[:, 0][:, None] * y).mean()))
 
@@ -104,6 +106,7 @@ def noisy(perturb):
         (lambda x, key: dropout(x, key) + jax.random.normal(key), "One key is used"),
         (lambda x, key: dropout(dropout(x, key), key), "again there"),
         (lambda x, k: dropout(dropout(x, jax.random.split(k)[0]), jax.random.split(k)[0]), "One"),
+        (lambda x, key: dropout(x, key) * dropout(x, key), "again there"),
         (lambda x, key: dropout(x, jax.random.key(1)), "the same at every step"),
         (lambda x, k: lax.fori_loop(0, 3, lambda _, x: x + jax.random.normal(k), x), "every turn"),
     ],

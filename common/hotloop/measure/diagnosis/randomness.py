@@ -90,16 +90,36 @@ def _are_exclusive(first: Op, second: Op) -> bool:
 
 
 def _is_evaluated_again(graph: Graph, first: Op, second: Op) -> bool:
-    """As a line search does with a loss, and means to. Two layers in a row are no such case."""
+    """As a line search does with a loss, and means to.
+
+    Two layers in a row are no such case, and nor are two views of one batch in one loss.
+    """
     if first.source != second.source or first.outputs[0].shape != second.outputs[0].shape:
         return False
-    after_first, noise = set(first.outputs), set(second.outputs)
+    first_targets, targets = _targets_of(graph, first), _targets_of(graph, second)
+    after_first, after_second = _after(graph, first), _after(graph, second)
+    if not after_first.isdisjoint(targets):
+        return False
+    forward = (op for op in graph.ops if op.is_forward and all(x.shape for x in op.inputs))
+    meet = any(after_first & set(op.inputs) and after_second & set(op.inputs) for op in forward)
+    return not (meet and targets == first_targets)
+
+
+def _targets_of(graph: Graph, draw: Op) -> set[Value]:
+    """What it is applied to, once it has been scaled or compared with constants."""
+    noise, targets = set(draw.outputs), set[Value]()
     for op in graph.ops:
-        if not after_first.isdisjoint(op.inputs):
-            if not noise.isdisjoint(op.inputs):
-                return False
-            if not op.is_backward and op.name != "while":
-                after_first.update(op.outputs)
-        elif all(x in noise or not x.sources for x in op.inputs) and noise & set(op.inputs):
-            noise.update(op.outputs)
-    return True
+        if not op.is_backward and not noise.isdisjoint(op.inputs):
+            others = {x for x in op.inputs if x.sources and x not in noise}
+            targets |= others
+            noise.update(() if others else op.outputs)
+    return targets
+
+
+def _after(graph: Graph, draw: Op) -> set[Value]:
+    """In the same pass, which a gradient or a search ends."""
+    reached = set(draw.outputs)
+    for op in graph.ops:
+        if not op.is_backward and op.name != "while" and not reached.isdisjoint(op.inputs):
+            reached.update(op.outputs)
+    return reached

@@ -12,6 +12,8 @@ from hotloop.loop import Loop, NonFiniteError, Status
 from hotloop.run import Recorder
 from support import KEY, assert_close, every_mode
 
+pytestmark = pytest.mark.filterwarnings("error:Some donated buffers")
+
 START = {"w": jnp.ones(2), "best": jnp.inf, "log": jnp.full(3, jnp.nan)}
 
 

@@ -200,7 +200,7 @@ def test_a_sound_step_is_not_refused(name):
 
 def test_only_a_step_that_can_leave_jax_is_traced_twice():
     def plain(state, batch, key):
-        return state + jax.random.normal(key) * np.sqrt(2), {}
+        return jnp.tanh(state) * np.sqrt(2), {}
 
     assert not Reach([plain], nnx.Linear(1, 1, rngs=nnx.Rngs(0))).is_in_doubt()
     assert Reach([adding(logged)], None).is_in_doubt()

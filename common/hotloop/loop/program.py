@@ -51,6 +51,8 @@ class Summary(NamedTuple):
     metrics: PyTree
     per_step: PyTree
     report: PyTree
+    skipped: jax.Array | None = None  # for each step
+    is_finite: jax.Array | None = None  # for each array of the state
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,8 @@ class Program:
         # No step has seen the last update yet, but the report has. It may hold an honest inf.
         reported = jax.tree.leaves(self.without_declared_nan(report))
         spoiled = jnp.any(jnp.array([jnp.isnan(x).any() for x in reported]))
-        spoiled |= jnp.any(began_finite & ~self.are_finite(state))
+        is_finite = self.are_finite(state)
+        spoiled |= jnp.any(began_finite & ~is_finite)
         bad_row = jnp.where(spoiled, taken - 1, taken)
         for values in jax.tree.leaves(self.without_declared_nan(per_step)):
             finite = jnp.isfinite(values).all(axis=range(1, values.ndim))
@@ -130,7 +133,8 @@ class Program:
         status = jnp.where(failed, Status.NON_FINITE, status)
         bad_step = jnp.where(failed, start + bad_row, -1)
         means = jax.tree.map_with_path(partial(self._chunk_mean, taken, skipped), per_step)
-        return state, Summary(step, jnp.int32(status), jnp.int32(bad_step), means, per_step, report)
+        status, bad_step = jnp.int32(status), jnp.int32(bad_step)
+        return state, Summary(step, status, bad_step, means, per_step, report, skipped, is_finite)
 
     def without_declared_nan(self, values: PyTree) -> PyTree:
         """Metrics or a report, with zero for each NaN that `may_be_nan` allows."""

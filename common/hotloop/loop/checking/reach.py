@@ -216,14 +216,16 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def _names_random(code: CodeType, scope: dict[str, Any]) -> bool:
-    """`np.random` or Python's `random`, and not `jax.random`."""
-    names = [op.argval for op in dis.get_instructions(code) if isinstance(op.argval, str)]
-    pairs = pairwise(["", *names])
-    return any(
-        b == "random"
-        and (scope.get(a) is np or any(scope.get(b) is m for m in (random, np.random)))
-        for a, b in pairs
-    )
+    """`np.random` or Python's `random`. Not `jax.random`, as a loader's thread may use those."""
+    for load, attribute in pairwise(dis.get_instructions(code)):
+        module = scope.get(load.argval) if load.opname == "LOAD_GLOBAL" else None
+        if (
+            module is random
+            or module is np.random
+            or (module is np and attribute.argval == "random")
+        ):
+            return True
+    return False
 
 
 def _is_pure(module: object) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -74,8 +74,8 @@ class HostFedLoop:
         status = Status.STEPS if start + length == inputs.schedule.steps else Status.RUNNING
         if self._until(state, report):
             status = Status.CONVERGED
-        numbers: Any = start + length, status, -1
-        return lambda: (state, Summary._make((*numbers, metrics, None, report)))
+        step, code, bad_step = cast(tuple[Any, ...], (start + length, status, -1))  # on the host
+        return lambda: (state, Summary(step, code, bad_step, metrics, None, report))
 
 
 def _first_batches(program: Program, work: Workload) -> list[PyTree]:

@@ -33,7 +33,7 @@ from hotloop.mbar.energies import Energies
 from hotloop.mbar.problem import KEY, TOLERANCE, Problem
 from hotloop.mbar.solvers import SOLVERS, Solver, unevaluated
 from hotloop.measure import race
-from mbar_trials import judge, trial
+from mbar_trials import KINDS, tally, trial
 from peers.mbar_peers import (
     PROTOCOLS,
     SETS,
@@ -274,20 +274,16 @@ def gradients(rounds: int) -> None:
     show("Inside JAX", rows, headers)
 
 
-def trials(count: int = 1000) -> None:
+def trials(count: int = 1000, first_seed: int = 100_000) -> None:
+    """The seeds are none that a threshold was chosen on."""
     rows = []
-    for kind, problems, faults in (
-        ("relaxing and correlated", count, {}),
-        ("correlated", count // 4, {"relaxes": False}),
-        ("neither", count // 4, {"relaxes": False, "correlated": False}),
-    ):
-        simulations = (trial(seed, **faults) for seed in range(3000, 3000 + problems))
-        verdicts = np.array([[judge(each), judge(each.decorrelated())] for each in simulations])
-        for decorrelated, (far, warned) in enumerate(verdicts.transpose(1, 2, 0)):
-            counts = far.sum(), warned.sum(), (far & ~warned).sum()
-            rows.append([kind, bool(decorrelated), problems, *map(int, counts)])
-    headers = ["runs", "decorrelate", "problems", "over 4 errors off", "warned", "off, and silent"]
-    show("Quiet wrong numbers", rows, headers)
+    for place, (kind, faults) in enumerate(KINDS.items()):
+        seeds = range(first_seed + place * count, first_seed + (place + 1) * count)
+        found = tally(trial(seed, **faults) for seed in seeds)
+        given = tally((trial(seed, **faults) for seed in seeds[: count // 5]), decorrelate=False)
+        rows.append([kind, *(100 * part for part in (*found, given.far))])
+    headers = ["runs", "withheld", "cut", "covered", "4 errors off", "that, taken as given"]
+    show(f"Percent of {count:,} problems of each kind", rows, headers)
 
 
 def main() -> None:

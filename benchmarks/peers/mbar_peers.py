@@ -115,12 +115,12 @@ def _pymbar(jax: bool) -> Any:
 def _parsed(name: str) -> tuple[Any, Any]:
     import alchemtest
 
-    from hotloop.mbar.readers.engines import read_engine_folder
+    from hotloop.mbar import readers
 
     folder = Path(alchemtest.__file__).parent / SETS[name]
     if name == "generic_bfgs":
         return np.load(folder / "u_nk.npy"), np.load(folder / "N_k.npy").astype(int)
-    energies = read_engine_folder(folder, None).energies
+    energies = readers.read(str(folder), None, readers.Umbrella()).energies
     if name.endswith("unsampled"):  # every second frame, and none from three of the states
         columns = (energies.columns_of(k) for k in energies.sampled if k not in (0, 7, 15))
         energies = energies.keeping(

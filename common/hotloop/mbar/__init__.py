@@ -2,10 +2,19 @@
 
 from typing import TYPE_CHECKING, Any
 
-from hotloop.mbar.as_pymbar import MBAR
+from hotloop.mbar.as_pymbar import (
+    MBAR,
+    ParameterError,
+    bar,
+    bar_overlap,
+    bar_zero,
+    exp,
+    exp_gauss,
+    timeseries,
+)
 from hotloop.mbar.bootstrap import Replicates
 from hotloop.mbar.calculation import Calculation, Inputs
-from hotloop.mbar.checks.overlap import MBARError, OverlapWarning
+from hotloop.mbar.checks.overlap import MBARError, OverlapWarning, TooShort
 from hotloop.mbar.differentiable import (
     SolveStatus,
     expectations,
@@ -39,17 +48,25 @@ __all__ = [
     "Mixture",
     "Outcome",
     "OverlapWarning",
+    "ParameterError",
     "Precision",
     "Problem",
     "Profile",
     "Replicates",
     "Samples",
     "SolveStatus",
+    "TooShort",
+    "bar",
+    "bar_overlap",
+    "bar_zero",
     "equilibration",
+    "exp",
+    "exp_gauss",
     "expectations",
     "free_energies",
     "reweighted_free_energies",
     "solve",
+    "timeseries",
     "write_outcome",
 ]
 

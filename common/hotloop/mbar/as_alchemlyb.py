@@ -9,7 +9,7 @@ from alchemlyb import estimators
 from hotloop.inputs import InputError
 from hotloop.mbar.as_pymbar import MBAR
 from hotloop.mbar.energies import Integers
-from hotloop.mbar.readers.outputs import nearest
+from hotloop.mbar.frames.path import nearest
 
 
 class Estimator(estimators.MBAR):  # type: ignore[misc]

@@ -12,8 +12,10 @@ from hotloop.files import expanded
 from hotloop.inputs import InputError, NonNegative, Positive
 from hotloop.mbar import readers
 from hotloop.mbar.energies import Energies, Floats
+from hotloop.mbar.estimators.answer import Ends
 from hotloop.mbar.estimators.moments import ONLY_DIFFERENCES, has_whole_energies
-from hotloop.mbar.frames.simulation import Simulation
+from hotloop.mbar.frames.path import End
+from hotloop.mbar.frames.simulation import EQUILIBRATION, Simulation
 from hotloop.mbar.readers import Source
 from hotloop.mbar.units import Unit, kt_in
 
@@ -52,6 +54,8 @@ class Inputs(BaseModel):
     repeats: Patterns = []
     correction: FiniteFloat = 0
     entropy: bool = False
+    ends: tuple[End, End] | None = None
+    lammps: readers.Lammps = readers.Lammps()
 
 
 class Part(NamedTuple):
@@ -76,6 +80,7 @@ class Calculation:
     correction: float  # kT
     unit: Unit
     entropy: bool
+    decorrelate: bool
     warnings: list[str]
 
     @classmethod
@@ -88,15 +93,16 @@ class Calculation:
             parts = [_part(("", "", ""), simulation, inputs)]
         else:
             sources, warnings = _sources(inputs)
-            settings = inputs.temperature, inputs.umbrella
+            settings = inputs.temperature, inputs.umbrella, inputs.lammps
             parts = [
                 _part(k, readers.read_source(x, *settings), inputs) for k, x in sources.items()
             ]
         _require_alike(parts)
-        if inputs.temperature and inputs.temperature < COLDEST_USUAL:
+        _require_a_cycle(parts)
+        if inputs.temperature and (parts[0].simulation.temperature or np.inf) < COLDEST_USUAL:
             warnings.append(f"temperature={inputs.temperature:g} is taken in kelvin, not Celsius.")
         correction = inputs.correction / kt_in(inputs.units, parts[0].simulation.temperature)
-        return cls(parts, correction, inputs.units, inputs.entropy, warnings + _unlike_legs(parts))
+        return cls(parts, correction, inputs.units, inputs.entropy, inputs.decorrelate, warnings)
 
     @property
     def first_energies(self) -> Energies:
@@ -109,9 +115,15 @@ def _part(names: tuple[str, str, str], simulation: Simulation, inputs: Inputs) -
     left_out = inputs.leave_out
     states = left_out.get(names[0], []) if isinstance(left_out, dict) else left_out
     try:
+        if simulation.temperatures is not None and inputs.units != "kT":
+            raise InputError("its states differ in temperature, so only units=kT has a meaning")
         kt_in(inputs.units, simulation.temperature)  # fails now if the unit needs a temperature
         if states:
             simulation = simulation.leaving_out(states)
+        if inputs.ends:
+            simulation = simulation.ending_at(inputs.ends)
+        elif not inputs.segments:
+            _require_whole_path(simulation)
         if inputs.skip:
             simulation = simulation.skipping(inputs.skip)
         if inputs.entropy and not simulation.complete:
@@ -120,11 +132,27 @@ def _part(names: tuple[str, str, str], simulation: Simulation, inputs: Inputs) -
             raise InputError("entropy=true needs whole energies, and umbrella windows have biases")
         if inputs.entropy and not has_whole_energies(simulation.energies):
             raise InputError(ONLY_DIFFERENCES)
-        if inputs.decorrelate:
-            simulation = simulation.decorrelated()
+        if inputs.entropy and simulation.is_open:
+            raise InputError("entropy=true needs states at both ends: add ends=[FIRST,LAST]")
+        if inputs.decorrelate and simulation.has_unsampled_start:
+            simulation = simulation.without(lambda origins: origins.time == 0, EQUILIBRATION)
         return Part(*names, simulation, inputs.umbrella.edges(simulation))
     except InputError as error:
         raise InputError(": ".join(filter(None, [*names, str(error)]))) from error
+
+
+def _require_whole_path(simulation: Simulation) -> None:
+    """Where no file lists the whole schedule, a window that is missing leaves no other trace."""
+    if simulation.complete or simulation.chosen_ends or simulation.is_open:
+        return
+    assert simulation.positions is not None
+    first, last = simulation.positions[[0, -1]].round(4)
+    if not np.isin([first[first != last], last[first != last]], [0, 1]).all():
+        ends = [x.item() if len(x) == 1 else x.tolist() for x in (first, last)]
+        raise InputError(
+            f"its windows run {_span(simulation)}, and not from 0 to 1. Is one missing? If "
+            f"that is the path, add 'ends={str(ends).replace(' ', '')}'."
+        )
 
 
 def _sources(inputs: Inputs) -> tuple[dict[tuple[str, str, str], Source], list[str]]:
@@ -203,30 +231,26 @@ def _require_alike(parts: list[Part]) -> None:
             raise InputError(f"{name} runs {span}, but {other} {other_span}, so is no repeat of it")
 
 
-def _unlike_legs(parts: list[Part]) -> list[str]:
-    """Legs may have different components of λ, but those that change should change alike."""
+def _require_a_cycle(parts: list[Part]) -> None:
+    """Legs may have different components of λ, but those that change must change alike."""
 
-    def changes(part: Part) -> set[tuple[float, float]]:
-        if not part.simulation.components or part.simulation.positions is None:
+    def changes(simulation: Simulation) -> set[tuple[float, float]]:
+        if not simulation.components or simulation.positions is None:
             return set()
-        ends = part.simulation.positions[_ends(part.simulation)].round(3)
-        return {(first, last) for first, last in ends.T.tolist() if first != last}
+        ends = simulation.positions[list(simulation.ends)].round(3).T.tolist()
+        return {(0, 1)} if simulation.is_open else {(a, b) for a, b in ends if a != b}
 
     firsts = {part[:2]: part for part in reversed(parts)}.values()
-    return [
-        f"{one.name} runs {_span(one.simulation)}, but {other.name} {_span(other.simulation)}. "
-        "Their difference closes no cycle unless those are the same change."
-        for other, one in itertools.combinations(firsts, 2)
-        if one.segment == other.segment
-        and changes(one)
-        and changes(other) not in (set(), changes(one))
-    ]
-
-
-def _ends(simulation: Simulation) -> list[int]:
-    return [0, -1] if simulation.complete else simulation.frames.state[[0, -1]].tolist()
+    for other, one in itertools.combinations(firsts, 2):
+        ours, theirs = changes(one.simulation), changes(other.simulation)
+        # A restraint may come on in one leg alone, while the rest go off.
+        if one.segment == other.segment and not (ours <= theirs or theirs <= ours):
+            raise InputError(
+                f"{one.name} runs {_span(one.simulation)}, but {other.name} "
+                f"{_span(other.simulation)}, so their difference closes no cycle"
+            )
 
 
 def _span(simulation: Simulation) -> str:
-    first, last = (simulation.energies.names[k].partition(",")[0] for k in _ends(simulation))
+    first, last = (name.partition(",")[0] for name in Ends.of(simulation))
     return f"from {first} to {last}"

@@ -51,6 +51,11 @@ class Energies:
     def sampled(self) -> Integers:
         return np.flatnonzero(self.N_k)
 
+    @property
+    def own(self) -> Floats:
+        """Each sample's energy in the state that drew it."""
+        return np.concatenate([self.u_kn[k, self.columns_of(k)] for k in self.sampled])
+
     def columns_of(self, state: int) -> slice:
         start = int(self.N_k[:state].sum())
         return slice(start, start + int(self.N_k[state]))

@@ -7,15 +7,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from hotloop.mbar.analysis import Analysis, analyse, analyse_without_mbar
-from hotloop.mbar.calculation import Calculation, Part
+from hotloop.mbar.analysing import Options, Solved, analyse
+from hotloop.mbar.analysis import Analysis
+from hotloop.mbar.calculation import Calculation
 from hotloop.mbar.checks.overlap import MBARError
 from hotloop.mbar.energies import Energies
 from hotloop.mbar.estimators.curves import Total
 from hotloop.mbar.estimators.repeats import Spread, added
-from hotloop.mbar.mixture import Mixture
-
-Solved = tuple[Mixture, int]  # with its iterations
 
 
 class Segment(NamedTuple):
@@ -33,7 +31,7 @@ class Segment(NamedTuple):
         found: dict[str, Total] = {}
         for name, analysis in self.analyses.items():
             runs = enumerate(analysis.repeats, start=1)
-            found |= {f"{name} run {n}".strip(): x for n, x in runs} or {name: analysis.curve.total}
+            found |= {f"{name} run {n}".strip(): x for n, x in runs} or {name: analysis.total}
         return found
 
     @property
@@ -47,7 +45,7 @@ class Segment(NamedTuple):
         """By component of λ."""
         rows = []
         for analysis in self.analyses.values():
-            found = [(name, each[analysis.estimator]) for name, _, _, each in analysis.subtotals()]
+            found = [(name, analysis.curve.between(i, j)) for name, i, j, _ in analysis.subtotals()]
             rows.append({name: added((1, x) for n, x in found if n == name) for name, _ in found})
         return _means(rows)
 
@@ -72,33 +70,22 @@ class Outcome:
     ) -> Self:
         """`first` is the solution of `calculation.first_energies`, and `solve` gives the others."""
 
-        def analysed(part: Part) -> Analysis:
-            simulation = part.simulation
-            if not simulation.complete:
-                found = analyse_without_mbar(simulation, parts, signals)
-                if replicates:
-                    found.warnings.append("there is no bootstrap, as that needs MBAR's energies.")
-                return found
-            energies = simulation.energies
-            return analyse(
-                simulation,
-                *(first if first[0].energies is energies else solve(energies)),
-                replicates=replicates,
-                seed=seed,
-                parts=parts,
-                edges=part.edges,
-                entropy=calculation.entropy,
-                signals=signals,
-            )
+        options = Options(
+            calculation.decorrelate, calculation.entropy, replicates, seed, parts, signals
+        )
+
+        def solved(energies: Energies) -> Solved:
+            return first if first[0].energies is energies else solve(energies)
 
         segments, warnings = [], list(calculation.warnings)
         for (leg, name), repeats in itertools.groupby(calculation.parts, key=lambda part: part[:2]):
             segment = Segment(leg, name, 1 if leg == calculation.parts[0].leg else -1, {})
             for part in repeats:
                 try:
-                    analysis = analysed(part)
+                    analysis = analyse(part.simulation, solved, options, part.edges)
                 except MBARError as error:
-                    raise MBARError(_of(part.name, str(error)), error.states) from error
+                    error.args = (_of(part.name, str(error)),)
+                    raise
                 earlier = (n for n, a in segment.analyses.items() if _is_copy(analysis, a))
                 if original := next(earlier, None):
                     warnings.append(f"{part.name} is a copy of {original}, so counts once.")

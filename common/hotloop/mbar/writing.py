@@ -95,14 +95,14 @@ def _summary(outcome: Outcome, rows: list[Row], scale: float) -> str:
     for name, totals in _by_estimator(rows).items():
         columns[name] = [tables.with_error(total, scale) for total in totals]
     lines = [
-        f"\nFrom each first state to the last, in {outcome.calculation.unit}:\n",
+        f"\nFrom end to end, in {outcome.calculation.unit}:\n",
         tables.table(columns),
         f"\n{_formula(outcome)}: {tables.in_every_unit(outcome.total, outcome.temperature)}",
         *tables.enthalpy_and_entropy(outcome.enthalpy_and_entropy(), outcome.temperature),
         "",
     ]
     for name, analysis in outcome.analyses().items():
-        first, last = (analysis.simulation.energies.names[k] for k in analysis.ends)
+        first, last = analysis.ends
         notes = [f"{name or 'It'} runs from {first} to {last}.", *tables.notes(analysis)]
         lines.append(textwrap.fill(" ".join(notes), 100, subsequent_indent="  "))
     return "\n".join(lines) + "\n"

@@ -1,48 +1,16 @@
 """Run a Python script, and say what keeps its device waiting or compiling."""
 
 import argparse
-import importlib.util
 import runpy
 import signal
 import sys
 import threading
 from contextlib import ExitStack
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 from hotloop import startup
-
-
-class AfterJaxIsImported:
-    """A script may set JAX's environment first, so the import of JAX must be its own."""
-
-    def __init__(self, stack: ExitStack, trace_s: float) -> None:
-        self.has_begun = False
-        self._stack, self._trace_s, self._thread = stack, trace_s, threading.get_ident()
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name != "jax":
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        execute = spec.loader.exec_module
-
-        def execute_and_begin(module: Any) -> None:
-            execute(module)
-            self.begin()
-
-        spec.loader.exec_module = execute_and_begin
-        sys.meta_path.insert(0, self)  # this may only have been a question, and no import
-        return spec
-
-    def begin(self) -> None:
-        from hotloop.measure.watching.stacks import UsersCode
-        from hotloop.measure.watching.watcher import Watcher
-
-        watcher = Watcher(UsersCode(whole_script=True), self._thread, self._trace_s)
-        self._stack.enter_context(watcher.watching(quiet=False, at_once=False))
-        self.has_begun = True
+from hotloop.importing import after_import
 
 
 def main(argv: list[str] | None = None, prog: str | None = None) -> None:
@@ -62,8 +30,17 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
     sys.argv = [str(args.script), *args.arguments]
     sys.path.insert(0, str(args.script.resolve().parent))
+    thread = threading.get_ident()
     with ExitStack() as stack:
-        sys.meta_path.insert(0, hook := AfterJaxIsImported(stack, args.trace_s))
+
+        def begin(jax: ModuleType) -> None:
+            from hotloop.measure.watching.stacks import UsersCode
+            from hotloop.measure.watching.watcher import Watcher
+
+            watcher = Watcher(UsersCode(whole_script=True), thread, args.trace_s)
+            stack.enter_context(watcher.watching(quiet=False, at_once=False))
+
+        after_import("jax", begin)  # the script may set JAX's environment first
         runpy.run_path(str(args.script.absolute()), run_name="__main__")
-    if not hook.has_begun:
+    if "jax" not in sys.modules:
         sys.exit(f"error: {args.script} never imported JAX, so there was nothing to watch")

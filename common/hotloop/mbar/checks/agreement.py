@@ -1,17 +1,21 @@
-"""Warnings that come of setting one estimate beside another."""
+"""Warnings and refusals that come of setting one estimate beside another."""
 
 import numpy as np
 
-from hotloop.mbar.checks.overlap import POOR_OVERLAP
+from hotloop.mbar.checks.overlap import FEW_SAMPLES, POOR_OVERLAP, MBARError
 from hotloop.mbar.energies import Floats
-from hotloop.mbar.estimate import Measured
-from hotloop.mbar.estimators.curves import Total
+from hotloop.mbar.estimate import Estimate, Measured
+from hotloop.mbar.estimators.curves import Curve
 from hotloop.mbar.estimators.quadrature import Slopes
 from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.mixture import Mixture
 
 DISAGREEMENT = 4  # standard errors
 ENOUGH_REPLICATES = 20  # with fewer, their spread is often halved by chance
+NO_PATH = (
+    "BAR and TI need two states, with two samples each, at every λ from end to end. Did λ move "
+    "during the run? Then its frames are not from equilibrium."
+)
 
 
 def unsampled(simulation: Simulation) -> list[str]:
@@ -19,43 +23,39 @@ def unsampled(simulation: Simulation) -> list[str]:
     energies, lambdas = simulation.energies, simulation.positions
     empty = simulation.frames.counts(len(energies.N_k)) == 0
     if lambdas is None:
-        empty[1:-1] = False
+        empty &= np.isin(np.arange(len(empty)), simulation.ends)
     else:  # a state that is listed twice gets its samples once
         empty &= [not (lambdas[~empty] == row).all(axis=1).any() for row in lambdas]
-    doubts = []
-    if empty.any():
-        cure = "which only reweighting reaches" if simulation.complete else "which the path skips"
-        end = " The answer runs from the first state to the last." if empty[[0, -1]].any() else ""
-        doubts.append(
-            f"no samples were read for {energies.describe(np.flatnonzero(empty))}, {cure}."
-            f"{end if simulation.complete else ''}"
-        )
-    if simulation.components and lambdas is not None:
-        low, high = np.sort(lambdas[[0, -1]], axis=0)
-        if (((lambdas < low) | (lambdas > high)) & (low < high)).any():
-            doubts.append(
-                f"the answer runs from {energies.names[0]} to {energies.names[-1]}, and other "
-                "states lie beyond those. Are the states in order? differences.csv has every pair."
-            )
-    if not simulation.complete and lambdas is not None:
-        ends = lambdas[~empty][[0, -1]]
-        gaussian = simulation.gradients and Slopes.of(simulation.gradients, lambdas).gaussian()
-        if not np.isin(ends, [0, 1]).all() and not empty.any():
-            first, last = (" ".join(f"{value:g}" for value in row) for row in ends)
-            cure = "For 0 to 1, take TI, Gaussian." if gaussian else "Is a window missing?"
-            doubts.append(f"the answer runs only from lambda {first} to {last}. {cure}")
-    return doubts
-
-
-def bar_disagrees(mixture: Mixture, bar: Measured) -> list[str]:
-    off = abs(bar.value - np.diff(mixture.f)) > DISAGREEMENT * bar.error + 1e-6
-    if not off.any():
+    if not empty.any():
         return []
-    return [
+    states = energies.describe(np.flatnonzero(empty))
+    return [f"no samples were read for {states}, so the answer rests on those of others."]
+
+
+def require_ends_reached(simulation: Simulation, estimate: Estimate) -> None:
+    energies = simulation.energies
+    least = min(FEW_SAMPLES, energies.N_k[energies.sampled].min() / 4)
+    if thin := [k for k in simulation.ends if estimate.effective_samples[k] < least]:
+        raise MBARError(
+            f"the answer ends at the unsampled {energies.describe(thin)}, where fewer than "
+            f"{least:.0f} samples carry weight, so its error would be too small. Sample it, or "
+            "choose other ends=[FIRST,LAST].",
+            tuple(thin),
+        )
+
+
+def bar_disagrees(mixture: Mixture, bar: Measured, matters_from: float) -> list[str]:
+    apart = abs(bar.value - np.diff(mixture.f))
+    if not (off := apart > DISAGREEMENT * bar.error + 1e-6).any():
+        return []
+    finding = (
         f"BAR and MBAR differ by over {DISAGREEMENT} standard errors on the step from "
         f"{mixture.energies.describe(mixture.energies.sampled[:-1][off])} to the next. The samples "
-        "may be correlated, or not from equilibrium."
-    ]
+        "are not all from equilibrium in the states that they are listed under."
+    )
+    if apart[off].max() > matters_from:
+        raise MBARError(f"{finding} Check those windows, or run them longer.")
+    return [finding]
 
 
 def of_bootstrap(mixture: Mixture, df: Floats, rows: Floats, asked: int) -> list[str]:
@@ -71,17 +71,19 @@ def of_bootstrap(mixture: Mixture, df: Floats, rows: Floats, asked: int) -> list
     return doubts
 
 
-def gaps(simulation: Simulation, bar: Measured) -> list[str]:
-    energies = simulation.energies
-    if not len(stuck := energies.sampled[:-1][np.isnan(bar.value)]):
+def gaps(simulation: Simulation, curve: Curve) -> list[str]:
+    if not len(stuck := curve.states[:-1][np.isnan(np.diag(curve.errors, 1))]):
         return []
     return [
-        f"BAR cannot step from {energies.describe(stuck)} to the next that was sampled: the two do "
-        "not overlap, or one lacks energies in the other. Is a window or a backward run missing?"
+        f"BAR cannot step from {simulation.energies.describe(stuck)} to the next: the two overlap "
+        "too little, or lack energies in each other. Is a window or a backward run missing? "
+        "ends=[FIRST,LAST] chooses a shorter path."
     ]
 
 
-def poor_neighbours(simulation: Simulation, bar: Measured) -> list[str]:
+def poor_neighbours(simulation: Simulation, bar: Measured, estimator: str) -> list[str]:
+    if estimator != "BAR":
+        return ["some steps were sampled one way only, which cannot show what that way missed."]
     energies = simulation.energies
     inverse = 1 / energies.N_k[energies.sampled]
     overlap = np.maximum(inverse[:-1], inverse[1:]) / (bar.error**2 + inverse[:-1] + inverse[1:])
@@ -93,12 +95,10 @@ def poor_neighbours(simulation: Simulation, bar: Measured) -> list[str]:
     ]
 
 
-def too_few_windows(slopes: Slopes, total: Total) -> list[str]:
-    if len(slopes.lambdas) < 3:
-        return ["TI has only two windows, so nothing shows how dH/dλ bends between them."]
-    if abs(bias := slopes.trapezoid_bias()) < total.error:
+def too_few_windows(slopes: Slopes, curve: Curve) -> list[str]:
+    if abs(bias := slopes.trapezoid_bias()) < curve.total.error:
         return []
     return [
-        f"dH/dλ bends so much between windows that a cubic spline would move TI's answer by "
-        f"{bias:+.3g} kT, which is more than its error. Sample states in between."
+        f"dH/dλ bends so much between windows that TI may be off by {abs(bias):.3g} kT, which is "
+        "most of the total's error. Sample states in between."
     ]

@@ -17,7 +17,7 @@ Partial = Callable[[Mask], tuple[float, float]]  # the estimate and its error, f
 
 
 class Convergence(NamedTuple):
-    """From the first sampled state to the last. NaN where a part is too small to connect them."""
+    """From end to end. NaN where a part is too small to connect them."""
 
     fractions: Floats
     forward: Measured  # from the first part of each run's samples
@@ -27,7 +27,9 @@ class Convergence(NamedTuple):
 def convergence(mixture: Mixture, parts: int, signals: Sized = ()) -> Convergence | None:
     """Of MBAR, with one run for each state."""
     origins = Origins.in_order(mixture.energies.N_k)
-    return over_time(mbar_of_part(mixture, origins), origins, parts, signals)
+    return over_time(
+        mbar_of_part(mixture, origins, (0, len(mixture.energies.N_k) - 1)), origins, parts, signals
+    )
 
 
 def over_time(of_part: Partial, origins: Origins, parts: int, signals: Sized) -> Convergence | None:
@@ -45,8 +47,9 @@ def over_time(of_part: Partial, origins: Origins, parts: int, signals: Sized) ->
     return None if signals else Convergence(np.arange(1, parts + 1) / parts, *curves)
 
 
-def mbar_of_part(mixture: Mixture, origins: Origins) -> Partial:
-    """From the first sampled state to the last, each of which must keep some samples."""
+def mbar_of_part(mixture: Mixture, origins: Origins, ends: tuple[int, int]) -> Partial:
+    """Between the sampled states nearest these ends. Each sampled state must keep some samples."""
+    first, last = (abs(mixture.energies.sampled - end).argmin() for end in ends)
 
     def estimate(kept: Mask) -> tuple[float, float]:
         part = mixture
@@ -59,6 +62,6 @@ def mbar_of_part(mixture: Mixture, origins: Origins) -> Partial:
                 require_connected(part)
             except MBARError:
                 return np.nan, np.nan
-        return part.f[-1] - part.f[0], part.difference_errors(part.gram)[0, -1]
+        return part.f[last] - part.f[first], part.difference_errors(part.gram)[first, last]
 
     return estimate

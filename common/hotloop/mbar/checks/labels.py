@@ -13,6 +13,7 @@ MISLABELLED = (
     "the samples do not look drawn from the states that N_k gives them. Are the columns grouped "
     "by replica or by time, rather than by state? If so, give each sample's state as state_n."
 )
+AS_GIVEN = "Without it, only decorrelate=false gives a number, which takes them as independent."
 
 
 def likeness(mixture: Mixture) -> float:

@@ -11,12 +11,28 @@ POOR_OVERLAP = 0.03  # the rule of thumb of Klimovich, Shirts and Mobley (2015)
 FEW_SAMPLES, NO_SAMPLES = 50, 2  # effective ones, in a state that was not sampled
 
 
-class MBARError(ArithmeticError):
+class _ArithmeticError(ArithmeticError):
+    """Python lets a class gain bases, as `MBARError` gains pymbar's, only below one of its own."""
+
+
+class MBARError(_ArithmeticError):
     """No number can be trusted: the solver did not converge, or `states` overlap with no others."""
 
     def __init__(self, message: str, states: tuple[int, ...] = ()) -> None:
         super().__init__(message)
         self.states = states
+
+
+class TooShort(MBARError):
+    """The runs cannot tell the answer's error, unless they are `longer` times as long."""
+
+    def __init__(self, cause: str, longer: float) -> None:
+        self.longer = max(float(f"{longer:.1g}"), 2)
+        super().__init__(
+            f"the runs are too short to tell, as {cause}. They must be at least {self.longer:g} "
+            "times as long. If the frames are independent and not in order of time, add "
+            "decorrelate=false."
+        )
 
 
 class OverlapWarning(UserWarning):

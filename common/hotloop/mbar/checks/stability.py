@@ -11,7 +11,7 @@ from hotloop.mbar.frames.origins import Mask
 from hotloop.mbar.frames.timeseries import inefficiency
 
 DRIFTS_FROM, DIFFERS_FROM, NOT_ALIKE_FROM = 3.3, 4.0, 8.0  # standard errors
-CORRELATED_FROM = 1.5  # times the variance of independent samples; thinning leaves up to 1.3
+CORRELATED_FROM = 1.5  # times the variance of independent samples
 EARLY_PARTS = 0.1, 0.25, 0.5
 SMALLEST_PART = 2  # samples of a state
 
@@ -21,25 +21,27 @@ class Contrast(NamedTuple):
     errors: float  # that, in standard errors
 
 
-def check(curve: Curve, *, decorrelated: bool, warned_of_correlation: bool) -> list[str]:
-    """Raises `MBARError` if runs that were pooled by guess are too far apart to be repeats."""
-    if not np.isfinite(curve.influence).all() or np.ptp(curve.influence) < 1e-14:
-        return []
-    factor, doubts = _variance_factor(curve), []
-    by_chance = 1 + 12 / np.sqrt(len(curve.influence))
-    if factor > max(CORRELATED_FROM, by_chance) and not warned_of_correlation:
-        cure = "a motion is slower than it found" if decorrelated else "use decorrelate=true"
-        doubts.append(
-            f"the samples {'still ' if decorrelated else ''}look correlated, and the error from "
-            f"end to end may be {np.sqrt(factor):.1f} times too small: {cure}."
-        )
-    return doubts + _between_runs(curve, factor) + _over_time(curve, factor)
-
-
-def _variance_factor(curve: Curve) -> float:
+def variance_factor(curve: Curve) -> float:
     """The statistical inefficiency of the total: of all the series as one, each less its mean."""
     parts = (curve.influence[own] for _, own in curve.origins.series())
-    return inefficiency(np.concatenate([x - x.mean() for x in parts]))
+    return inefficiency(np.concatenate([x - x.mean() for x in parts])) if _varies(curve) else 1.0
+
+
+def as_given(curve: Curve, factor: float) -> list[str]:
+    """Of samples that were taken to be independent and from equilibrium."""
+    if not _varies(curve):
+        return []
+    doubts = []
+    if factor > max(CORRELATED_FROM, 1 + 12 / np.sqrt(len(curve.influence))):
+        doubts.append(
+            "the samples look correlated, and the error from end to end may be "
+            f"{np.sqrt(factor):.1f} times too small: use decorrelate=true."
+        )
+    return doubts + _over_time(curve, factor)
+
+
+def _varies(curve: Curve) -> bool:
+    return bool(np.isfinite(curve.influence).all() and np.ptp(curve.influence) > 1e-14)
 
 
 def _over_time(curve: Curve, factor: float) -> list[str]:
@@ -51,33 +53,33 @@ def _over_time(curve: Curve, factor: float) -> list[str]:
     return [
         f"forward and backward estimates disagree: the first {part:.0%} of each run and its last "
         f"half differ by about {abs(worst.difference):.3g} kT, or {worst.errors:.1f} standard "
-        "errors. The runs are not at equilibrium: skip more of their start, or run longer."
+        "errors. The runs are not at equilibrium: use decorrelate=true, or run longer."
     ]
 
 
-def _between_runs(curve: Curve, factor: float) -> list[str]:
+def between_runs(curve: Curve, factor: float) -> list[str]:
+    """Raises `MBARError` if runs that were pooled are too far apart to be repeats."""
     origins = curve.origins
     repeat = origins.repeat()
-    found = {
-        r: _contrast(curve, repeat == r, repeat == 0, factor) for r in range(1, repeat.max() + 1)
-    }
-    number, worst = max(found.items(), key=lambda item: item[1].errors, default=(0, Contrast(0, 0)))
-    if worst.errors < DIFFERS_FROM:
-        return []
-    sample = np.argmax(repeat == number)
-    first = np.argmax(origins.state == origins.state[sample])
-    one, other = (origins.files[origins.file[each]] for each in (first, sample))
-    finding = (
-        f"runs of the same states{f', such as {one} and {other},' if one != other else ''} differ "
-        f"by about {abs(worst.difference):.3g} kT, or {worst.errors:.0f} standard errors."
-    )
-    by_guess = one != other and file_names.repeat_marks(one) == file_names.repeat_marks(other)
-    if by_guess and worst.errors > NOT_ALIKE_FROM:
-        raise MBARError(f"{finding} Different legs or stages cannot be pooled. {file_names.CHOOSE}")
-    return [
-        f"{finding} If they are repeats, trust their spread and not the error of the pooled "
-        "samples. If they are different legs or stages, the result means nothing."
-    ]
+    others = range(1, repeat.max() + 1) if _varies(curve) else ()
+    doubts = []
+    for number in others:
+        found = _contrast(curve, repeat == number, repeat == 0, factor)
+        if found.errors < DIFFERS_FROM:
+            continue
+        sample = np.argmax(repeat == number)
+        first = np.argmax(origins.state == origins.state[sample])
+        one, other = (origins.files[origins.file[each]] for each in (first, sample))
+        finding = (
+            f"runs of the same states{f', such as {one} and {other},' if one != other else ''} "
+            f"differ by about {abs(found.difference):.3g} kT, or {found.errors:.0f} errors."
+        )
+        if found.errors > NOT_ALIKE_FROM or file_names.words(one) != file_names.words(other):
+            raise MBARError(
+                f"{finding} Different legs or stages cannot be pooled. {file_names.CHOOSE}"
+            )
+        doubts.append(f"{finding} Each has missed a slow motion, so their spread is the error.")
+    return doubts[:1]
 
 
 def _contrast(curve: Curve, one: Mask, other: Mask, factor: float) -> Contrast:

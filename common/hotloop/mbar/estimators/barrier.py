@@ -10,7 +10,7 @@ import numpy as np
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimators.profile import Bins
 
-SIGNIFICANT = 4  # standard errors
+SIGNIFICANT, CORRELATED_SIGNIFICANT = 4, 2  # standard errors: of two bins, and in all
 
 
 class Barrier(NamedTuple):
@@ -48,13 +48,16 @@ def barrier(bins: Bins, periods: Sequence[float]) -> Barrier | None:
     if not best:
         return None
     top, *wells = best
+    errors = bins.errors_from(top)[wells]
+    if bins.widened and most < CORRELATED_SIGNIFICANT * errors[1]:
+        return None
     centres = [(x[1:] + x[:-1]) / 2 for x in bins.edges]
     places = np.transpose(
         [c[i] for c, i in zip(centres, np.unravel_index(best, bins.shape), strict=True)]
     )
     inner = 3 ** len(bins.shape)
     at_edge = [len(list(_neighbours(well, bins.shape, wraps))) < inner for well in wells]
-    return Barrier(places[0], places[1:], f[top] - f[wells], bins.errors_from(top)[wells], at_edge)
+    return Barrier(places[0], places[1:], f[top] - f[wells], errors, at_edge)
 
 
 def _neighbours(place: int, shape: Sequence[int], wraps: Sequence[bool]) -> Iterator[int]:

@@ -1,9 +1,9 @@
-"""Bennett's acceptance ratio, between two states."""
+"""Bennett's acceptance ratio, between two states, and the average that one alone allows."""
 
 import numpy as np
 from scipy.special import expit
 
-from hotloop.mbar.checks.overlap import LEAST_SHARED
+from hotloop.mbar.checks.overlap import FEW_SAMPLES, LEAST_SHARED
 from hotloop.mbar.energies import Energies, Floats
 
 FARTHEST = 1e12  # kT; beyond it, work is a clash
@@ -44,3 +44,30 @@ def bar(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Float
     before[known[0]], after[known[1]] = (as_j.mean() - as_j) / shared, (as_i - as_i.mean()) / shared
     variance = float(1 / shared - 1 / len(forward) - 1 / len(reverse))
     return f, np.sqrt(max(variance, 0)), before, after
+
+
+def one_way(energies: Energies, i: int, j: int) -> tuple[float, float, Floats, Floats]:
+    """As `bar`, by Zwanzig's exponential average over whichever state has the other's energies.
+
+    NaN if few samples carry it, as it is then biased by more than its error shows.
+    """
+    u, (before, after) = energies.u_kn, (np.zeros(energies.N_k[k]) for k in (i, j))
+    for start, end, sign, influence in (i, j, 1, before), (j, i, -1, after):
+        own = energies.columns_of(start)
+        work = u[end, own] - u[start, own]
+        known = ~np.isnan(work)
+        if not np.isfinite(work).any():
+            continue
+        least = work[known].min()
+        terms = np.exp(least - work[known])
+        shares = terms / terms.sum()
+        if 1 / (shares @ shares) >= min(FEW_SAMPLES, len(shares) / 2):
+            influence[known] = sign * (1 / len(shares) - shares)
+            f = sign * (least - np.log(terms.mean()))
+            return f, float(np.linalg.norm(influence)), before, after
+    return np.nan, np.nan, before, after
+
+
+def goes_both_ways(energies: Energies, i: int, j: int) -> bool:
+    works = energies.u_kn[j, energies.columns_of(i)], energies.u_kn[i, energies.columns_of(j)]
+    return not any(np.isnan(work).all() for work in works)

@@ -1,15 +1,16 @@
 """Free energies along the states by each estimator: MBAR, BAR, and thermodynamic integration."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from hotloop.mbar.correlation.timeline import Timeline
 from hotloop.mbar.energies import Floats, Integers
-from hotloop.mbar.estimate import Estimate
-from hotloop.mbar.estimators.bennett import bar
+from hotloop.mbar.estimate import Estimate, Measured
+from hotloop.mbar.estimators.bennett import bar, goes_both_ways, one_way
 from hotloop.mbar.frames.origins import Origins
 from hotloop.mbar.frames.simulation import Gradients, Simulation
 from hotloop.mbar.mixture import Mixture, errors_of_differences
@@ -42,10 +43,22 @@ class Curve:
     errors: Floats  # [i, j]: of f[j] - f[i]
     influence: Floats
     origins: Origins
+    ends: tuple[int, int]
+    in_blocks: Callable[[Timeline], Floats]  # [state, series, block]: the influence on each f
 
     @property
     def total(self) -> Total:
-        return self.between(self.states[0], self.states[-1])
+        return self.between(*self.ends)
+
+    def wider_than(self, other: Self) -> float:
+        """By what factor the total's error is, or else that over all its states."""
+        ends = self.ends if np.isfinite(self.total.error) else self.states[[0, -1]]
+        wide, narrow = (each.between(*ends).error for each in (self, other))
+        return wide / narrow if narrow > 0 else 1.0
+
+    def steps_between(self, states: Integers) -> Floats:
+        """The errors from each of these to the next."""
+        return np.array([self.between(*pair).error for pair in itertools.pairwise(states)])
 
     def between(self, first: int, last: int) -> Total:
         if first not in self.states or last not in self.states:
@@ -60,44 +73,88 @@ class Curve:
         return column
 
     @classmethod
-    def of_steps(cls, states: Integers, steps: Sequence[Step], origins: Origins) -> Self:
+    def of_steps(
+        cls, states: Integers, steps: Sequence[Step], origins: Origins, ends: tuple[int, int]
+    ) -> Self:
         """Two steps in a row share a state's samples, so their errors are correlated."""
-        covariance = np.diag([0, *(step.error**2 for step in steps)])
+        # A gap leaves the steps on either side of it as they are.
+        sizes = np.nan_to_num([step.error for step in steps])
+        covariance = np.diag([0, *sizes**2])
         for k, (one, next_one) in enumerate(itertools.pairwise(steps), start=1):
             scale = np.sqrt(_variance(one.before, one.after) * _variance(*next_one[2:]))
             shared = _centred(one.after) @ _centred(next_one.before)
-            both = shared / scale * one.error * next_one.error if scale else 0
+            both = shared / scale * sizes[k - 1] * sizes[k] if scale > 0 else 0
             covariance[k, k + 1] = covariance[k + 1, k] = both
         errors = errors_of_differences(covariance.cumsum(axis=0).cumsum(axis=1))
-        inner = [one.after + next_one.before for one, next_one in itertools.pairwise(steps)]
-        influence = np.concatenate([steps[0].before, *inner, steps[-1].after])
-        return cls(states, np.cumsum([0, *(s.value for s in steps)]), errors, influence, origins)
+        gaps = np.cumsum([0, *(np.isnan(step.error) for step in steps)])
+        errors[gaps != gaps[:, None]] = np.nan
+        starts = np.searchsorted(origins.state, states)
+
+        def influence(first: int, last: int) -> Floats:
+            values = np.zeros(len(origins.state))
+            for start, step in zip(starts[first:last], steps[first:last], strict=True):
+                values[start : start + len(step.before) + len(step.after)] += np.r_[step[2:]]
+            return values
+
+        def in_blocks(timeline: Timeline) -> Floats:
+            each = [timeline.summed(influence(k, k + 1)) for k in range(len(steps))]
+            return np.cumsum([np.zeros(timeline.shape), *each], axis=0)
+
+        f = np.cumsum([0, *(step.value for step in steps)])
+        first, last = np.searchsorted(states, sorted(ends)).clip(max=len(steps))
+        return cls(states, f, errors, influence(first, last), origins, ends, in_blocks)
 
 
-def by_mbar(estimate: Estimate, mixture: Mixture, origins: Origins) -> Curve:
-    """Its influence is on the difference between the first and last states that were sampled."""
-    response = mixture.counts * (mixture.inverse_hessian[0] - mixture.inverse_hessian[-1])
-    influence = np.concatenate([response @ weights for _, weights, _ in mixture.blocks()])
-    return Curve(np.arange(len(estimate.f)), estimate.f, estimate.d_delta_f, influence, origins)
+def by_mbar(
+    estimate: Estimate,
+    mixture: Mixture,
+    simulation: Simulation,
+    in_blocks: Callable[[Timeline], Floats],
+) -> Curve:
+    (first, last), u_kn = simulation.ends, mixture.energies.u_kn
+    if simulation.coordinates is not None and not simulation.chosen_ends:
+        # A profile rests on all its windows, as the two do that lie farthest apart.
+        first, last = divmod(int(estimate.d_delta_f.argmax()), len(u_kn))
+    overlaps = (estimate.overlap[first] - estimate.overlap[last])[mixture.energies.sampled]
+    response = overlaps @ mixture.inverse_hessian * mixture.counts
+    ends = u_kn[[first, last]]
+    influence = np.subtract(*mixture.weights(ends, mixture.free_energies(ends), slice(None)))
+    for part, weights, _ in mixture.blocks():
+        influence[part] += response @ weights
+    f, errors = estimate.f, estimate.d_delta_f
+    return Curve(
+        np.arange(len(f)), f, errors, influence, simulation.origins, simulation.ends, in_blocks
+    )
 
 
-def bar_steps(simulation: Simulation) -> list[Step]:
-    energies = simulation.energies
-    return [Step(*bar(energies, *pair)) for pair in itertools.pairwise(energies.sampled)]
+def by_neighbours(simulation: Simulation) -> tuple[str, Curve, Measured] | None:
+    """Its name, the curve, and BAR's steps between the sampled states."""
+    energies, sampled = simulation.energies, simulation.energies.sampled
+    states = sampled if simulation.complete else np.union1d(sampled, simulation.ends)
+    if len(states) < 2 or not len(sampled):
+        return None
+    pairs = list(itertools.pairwise(states))
+    both_ways = [goes_both_ways(energies, *pair) for pair in pairs]
+    steps = [
+        Step(*(bar if both else one_way)(energies, *pair))
+        for pair, both in zip(pairs, both_ways, strict=True)
+    ]
+    one_ways = [not both and np.isfinite(x.value) for both, x in zip(both_ways, steps, strict=True)]
+    name = "EXP" if all(one_ways) else "BAR and EXP" if any(one_ways) else "BAR"
+    curve = Curve.of_steps(states, steps, simulation.origins, simulation.ends)
+    f = {pair: step[:2] for pair, step in zip(pairs, steps, strict=True)}
+    found = [f.get(pair, (np.nan, np.nan)) for pair in itertools.pairwise(sampled)]
+    return name, curve, Measured(*np.reshape(found, (-1, 2)).T)
 
 
-def by_bar(simulation: Simulation, steps: Sequence[Step]) -> Curve:
-    return Curve.of_steps(simulation.energies.sampled, steps, simulation.origins)
-
-
-def by_ti(gradients: Gradients, lambdas: Floats) -> Curve:
+def by_ti(gradients: Gradients, lambdas: Floats, ends: tuple[int, int]) -> Curve:
     """By the trapezoid rule."""
     steps = []
     for (i, before), (j, after) in itertools.pairwise(by_state(gradients).items()):
         half = (lambdas[j] - lambdas[i]) / 2
-        ends = half @ before / before.shape[1], half @ after / after.shape[1]
-        steps.append(Step(sum(map(np.sum, ends)), np.sqrt(_variance(*ends)), *ends))
-    return Curve.of_steps(np.unique(gradients.origins.state), steps, gradients.origins)
+        sides = half @ before / before.shape[1], half @ after / after.shape[1]
+        steps.append(Step(sum(map(np.sum, sides)), np.sqrt(_variance(*sides)), *sides))
+    return Curve.of_steps(np.unique(gradients.origins.state), steps, gradients.origins, ends)
 
 
 def by_state(gradients: Gradients) -> dict[int, Floats]:
@@ -123,7 +180,8 @@ def stretches(simulation: Simulation, states: Integers) -> Iterator[tuple[str, i
 
 def _centred(influence: Floats) -> Floats:
     """Scaled so that its square is an unbiased variance of the sum."""
-    count = len(influence)
+    if not (count := len(influence)):
+        return influence
     return (influence - influence.mean()) * (np.sqrt(count / (count - 1)) if count > 1 else np.nan)
 
 

@@ -26,7 +26,9 @@ class Moments(NamedTuple):
         return values - values[:, None], errors_of_differences(mixing @ self.covariance @ mixing.T)
 
 
-def moments(mixture: Mixture, u_ln: Floats, A_ln: Floats) -> Moments:
+def moments(
+    mixture: Mixture, u_ln: Floats, A_ln: Floats, *, with_errors_of_f: bool = True
+) -> Moments:
     """`A_ln` has one row, or one for each state. It may be infinite where `u_ln` is."""
     f, mean = mixture.free_energies(u_ln), np.zeros(len(u_ln))
 
@@ -43,7 +45,7 @@ def moments(mixture: Mixture, u_ln: Floats, A_ln: Floats) -> Moments:
         gram += terms @ terms.T
         overlaps += sampled @ terms.T
     added = mixture.whitened(overlaps)
-    return Moments(f, mean, gram + added.T @ added)
+    return Moments(f, mean, gram + added.T @ added if with_errors_of_f else gram)
 
 
 def has_whole_energies(energies: Energies) -> bool:

@@ -1,7 +1,7 @@
 """Free-energy profiles: weighted histograms, with MBAR's errors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +33,10 @@ class Bins:
     counts: Integers
     squares: Floats  # the sum of its samples' squared weights: 1 / their effective number
     added: Floats  # [state, bin]: what the errors of the states' free energies add
+    bin_n: Integers  # each sample's bin
+    weights: Floats  # each sample's share of its bin
+    overlaps: Floats  # [state, bin]: of those weights and the state's
+    widened: Callable[[int, Floats], Floats] | None = None  # errors from a bin, if correlated
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -42,7 +46,7 @@ class Bins:
         variance = np.square(self.added - self.added[:, [zero]]).sum(axis=0)
         variance += self.squares + self.squares[zero]
         variance[zero] = 0
-        return np.sqrt(variance)
+        return self.widened(zero, np.sqrt(variance)) if self.widened else np.sqrt(variance)
 
     def profile(self) -> Profile:
         # A bin of a few samples may be low by chance, and would pass its noise on to all others.
@@ -98,7 +102,8 @@ def histogram(
     for part, sampled, _ in mixture.blocks():
         np.add.at(overlaps, bins[part], (sampled * weights[part]).T)
     squares = np.where(counts, np.bincount(bins, weights**2, size + 1)[:size], np.nan)
-    return Bins(axes, f, counts, squares, mixture.whitened(overlaps[:size].T))
+    overlaps = overlaps[:size].T
+    return Bins(axes, f, counts, squares, mixture.whitened(overlaps), bins, weights, overlaps)
 
 
 def _checked(x_n: ArrayLike, edges: Any, mixture: Mixture) -> tuple[Floats, list[Floats]]:

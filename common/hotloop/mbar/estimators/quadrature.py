@@ -41,7 +41,7 @@ class Slopes(NamedTuple):
         return Total(float(value) / 2, float(error) / 2)
 
     def trapezoid_bias(self) -> float:
-        """How far cubic splines would move the integral."""
+        """How far cubic splines would move the integral. For two windows, how far it could be."""
         from scipy.interpolate import CubicSpline  # slow to load, and seldom needed
 
         bias = 0.0
@@ -50,4 +50,6 @@ class Slopes(NamedTuple):
             if len(x) > 2 and len(direction) == 1:
                 spline = CubicSpline(direction * x, direction * y)
                 bias += spline.integrate(*direction * x[[0, -1]]) - np.trapezoid(y, x)
+            elif len(x) == 2:  # anywhere between the two rectangles, if the slope is monotonic
+                bias += np.ptp(x) * np.ptp(y) / np.sqrt(12)
         return bias

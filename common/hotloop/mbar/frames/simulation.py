@@ -9,13 +9,10 @@ import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats, Integers
-from hotloop.mbar.frames.decorrelation import SHORTEST_JUDGED, decorrelate
+from hotloop.mbar.frames import path
 from hotloop.mbar.frames.origins import Mask, Origins
-from hotloop.mbar.frames.timeseries import Equilibration, inefficiency, neighbour_difference
 
-CORRELATED_FROM = 2.0  # statistical inefficiency; independent samples stay below it by chance
-FEW_INDEPENDENT = 20  # samples in a run
-SKIPPED, LEFT_OUT = "skipped", "of a state left out"
+SKIPPED, LEFT_OUT, EQUILIBRATION = "skipped", "of a state left out", "equilibration"
 
 
 class Gradients(NamedTuple):
@@ -38,7 +35,6 @@ class Simulation:
     periods: tuple[float, ...] = ()  # of those; 0 for none
     exact: Floats | None = None  # f_k - f_0, where it is known
     notes: list[str] = field(default_factory=list)
-    series: dict[int, Equilibration] = field(default_factory=dict)  # by state, once decorrelated
     warnings: list[str] = field(default_factory=list)
     recorded: Origins | None = None  # by default, one run for each state
     labelled: bool = False  # whether the input gave each sample's state, and not only N_k
@@ -46,6 +42,21 @@ class Simulation:
     positions: Floats | None = None  # [state, component]: λ, or a window's centre
     components: tuple[str, ...] = ()  # of λ
     complete: bool = True  # whether it has every sample's energy in every state, as MBAR needs
+    chosen_ends: tuple[int, int] | None = None  # by the user, or by a program's own convention
+    has_unsampled_start: bool = False  # whether time 0 holds only what the run was given
+    temperatures: Floats | None = None  # by state, if they differ
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The states that the answer runs between."""
+        return self.chosen_ends or (0, len(self.energies.N_k) - 1)
+
+    @property
+    def is_open(self) -> bool:
+        """Whether the answer goes on beyond those, to λ = 0 and 1."""
+        if self.chosen_ends or not self.components or self.positions is None:
+            return False
+        return path.is_open(self.positions)
 
     @cached_property
     def origins(self) -> Origins:
@@ -107,6 +118,7 @@ class Simulation:
         def renumbered(origins: Origins) -> Origins:
             return replace(origins, state=np.searchsorted(kept, origins.state))
 
+        is_shortened = not np.isin(self.ends, kept).all()
         energies, gradients = left.energies, left.gradients
         names = [energies.names[k] for k in kept]
         for new, old in enumerate(kept):
@@ -119,54 +131,30 @@ class Simulation:
             gradients=gradients and Gradients(gradients.values, renumbered(gradients.origins)),
             positions=None if self.positions is None else self.positions[kept],
             exact=None if self.exact is None else self.exact[kept] - self.exact[kept[0]],
+            temperatures=None if self.temperatures is None else self.temperatures[kept],
+            chosen_ends=(0, len(kept) - 1) if self.chosen_ends or is_shortened else None,
             notes=[*self.notes, f"Left out {self.energies.describe(sorted(set(states)))}."],
         )
 
-    def decorrelated(self) -> Self:
-        """Without each run's equilibration, and thinned to independent samples."""
-        found = decorrelate(self.origins, self._watched)
-        left = self.keeping(np.flatnonzero(found.kept), found.origins)
-        if self.gradients:
-            values = self.gradients.values
-            slopes = decorrelate(self.gradients.origins, self._watched_gradient)
-            left = replace(left, gradients=Gradients(values[:, slopes.kept], slopes.origins))
-            found = found if found.series else slopes
+    def ending_at(self, ends: Sequence[path.End]) -> Self:
+        lambdas = self.positions if self.components else None
+        if self.is_open and list(ends) == [0, 1]:
+            return self
+        first, last = (path.state_at(end, lambdas, len(self.energies.N_k)) for end in ends)
+        if first == last:
+            raise InputError("ends must be two different states")
+        return replace(self, chosen_ends=(first, last))
 
-        describe, warnings = self.energies.describe, list(self.warnings)
-        notes = [f"In {describe([k])}, {x.note}." for k, x in found.series.items() if x.note]
-        longest = dict(sorted((k, own.stop - own.start) for k, own in found.origins.series()))
-        if few := [k for k, count in longest.items() if count < FEW_INDEPENDENT]:
-            warnings.append(
-                f"fewer than {FEW_INDEPENDENT} independent samples are left of a run in "
-                f"{describe(few)}. "
-                "So short a run can hide its own correlation, and the errors may be too small."
-            )
-        if found.unsettled:
-            warnings.append(
-                "the runs relax for more than half their length, so what is kept of them may not "
-                "be from equilibrium. Run longer."
-            )
-        return replace(left, notes=self.notes + notes, series=found.series, warnings=warnings)
+    def beginning_after(self, judged: Origins, early: Mask) -> Self:
+        """Without these frames, nor the others that each of their runs saved by then."""
+        until = np.full((len(self.energies.N_k), judged.repeat().max() + 2), -np.inf)
+        np.maximum.at(until, (judged.state[early], judged.repeat()[early]), judged.time[early])
 
-    def correlation_warnings(self) -> list[str]:
-        if self.series:
-            return []
-        watched = self._watched if self.frames is self.origins else self._watched_gradient
-        correlated: dict[int, float] = {}
-        for state, own in self.frames.series():
-            if (length := own.stop - own.start) >= SHORTEST_JUDGED:
-                found = max(map(inefficiency, watched(state, own)))
-                # A short series' estimate is noisy, and one of many would pass the mark by chance.
-                if found > CORRELATED_FROM + 20 / np.sqrt(length):
-                    correlated[state] = max(found, correlated.get(state, 0))
-        if not correlated:
-            return []
-        worst = max(correlated.values())
-        return [
-            f"the samples look correlated in {self.energies.describe(correlated)}, with up "
-            f"to {worst:,.1f} for each independent one. The errors may be "
-            f"{np.sqrt(worst):.1f} times too small: use decorrelate=true."
-        ]
+        def lost(origins: Origins) -> Mask:
+            repeat = origins.repeat().clip(max=until.shape[1] - 1)
+            return origins.time <= until[origins.state, repeat]
+
+        return self.without(lost, EQUILIBRATION)
 
     def coordinates_near(self, edges: list[Floats]) -> Floats:
         """With periodic ones moved by whole periods, to be as near these bins as they can."""
@@ -174,19 +162,6 @@ class Simulation:
         middles = np.array([(axis[0] + axis[-1]) / 2 for axis in edges])
         moved = middles + wrapped(self.coordinates - middles, self.periods)
         return np.where(self.periods, moved, self.coordinates)
-
-    def _watched(self, state: int, own: slice) -> list[Floats]:
-        """An umbrella window's coordinates, or else an energy difference."""
-        if self.coordinates is None:
-            return [neighbour_difference(self.energies.u_kn[:, own], state)]
-        x = self.coordinates[own]
-        return list(wrapped(x - x[len(x) // 2], self.periods).T)
-
-    def _watched_gradient(self, state: int, own: slice) -> list[Floats]:
-        """The slope along the path."""
-        assert self.gradients and self.positions is not None
-        around = self.positions[max(state - 1, 0) : state + 2]
-        return [(around[-1] - around[0]) @ self.gradients.values[:, own]]
 
 
 def wrapped(differences: Floats, periods: tuple[float, ...]) -> Floats:

@@ -54,20 +54,3 @@ def inefficiency(x: Floats) -> float:
     correlation = sums[1:] / sums[0]
     end = 3 + np.argmax(np.r_[correlation[3:], 0] <= 0)
     return max(1 + 2 * float(correlation[:end].sum()), 1.0)
-
-
-def neighbour_difference(u: Floats, state: int) -> Floats:
-    """For samples of this state, how the energy rises on a step to or from a neighbouring one."""
-    neighbours = [k for k in (state - 1, state + 1) if 0 <= k < len(u)]
-    series = [(k - state) * _bounded(u[k] - u[state]) for k in neighbours]
-    # Towards one neighbour there may be clashes, whose spikes would hide any correlation.
-    varying = [x for x in series if np.ptp(x) > 1e-9]
-    return min(varying, key=np.ptp) if varying else np.zeros(u.shape[1])
-
-
-def _bounded(differences: Floats) -> Floats:
-    finite = differences[np.isfinite(differences)]
-    if not len(finite):
-        return np.zeros(len(differences))
-    known = np.where(np.isnan(differences), np.median(finite), differences)
-    return np.minimum(known, finite.max() + 1)

@@ -1,4 +1,4 @@
-"""Folders of GROMACS, AMBER, NAMD or GOMC output. A file is known by its first lines."""
+"""Folders of an engine's output. A file is known by its first lines."""
 
 import bz2
 import gzip
@@ -13,15 +13,17 @@ from typing import Any, NamedTuple
 from hotloop.inputs import InputError
 from hotloop.mbar.frames.file_names import CHOOSE, is_equilibration
 from hotloop.mbar.frames.simulation import Simulation
-from hotloop.mbar.readers import gromacs, parsers
+from hotloop.mbar.readers import amber, gomc, gromacs, lammps, namd, openmm, tempering
 from hotloop.mbar.readers.outputs import Output, assemble
-from hotloop.mbar.readers.sources import OUTPUT_NAME, files_in
+from hotloop.mbar.readers.settings import Lammps
+from hotloop.mbar.readers.sources import OUTPUT_NAME
 from hotloop.mbar.units import agreed_temperature
 
 MAX_CHARACTERS = 2**32  # of one file, unpacked
 HEAD_LINES = 5000
 LONGEST_LINE = 2**20
 
+TEMPERING = "simulated tempering"
 _NUMBER = r"(\d+\.?\d*)"
 
 
@@ -33,20 +35,16 @@ class Window(NamedTuple):
     has_energies: bool = True  # or only dH/dλ
 
 
-def read_engine_folder(folder: Path, temperature: float | None) -> Simulation:
-    return read_windows(recognize(folder, files_in(folder)), temperature)
-
-
 def recognize(folder: Path, names: Iterable[str]) -> list[Window]:
     candidates = (name for name in names if OUTPUT_NAME.search(name))
     return [window for name in candidates if (window := _recognized(name, folder / name))]
 
 
-def read_windows(found: list[Window], temperature: float | None) -> Simulation:
+def read_windows(found: list[Window], temperature: float | None, settings: Lammps) -> Simulation:
     if not found:
         raise InputError(
-            "it holds no GROMACS dhdl.xvg, no AMBER output with icfe=1, no NAMD .fepout and no "
-            "GOMC free-energy file. For an .npz, a table or umbrella windows, give the file itself."
+            "it holds no free-energy output of GROMACS, AMBER, NAMD, LAMMPS, GOMC or openmmtools. "
+            "For an .npz, a table or umbrella windows, give the file itself."
         )
     # Beside production, files with only dH/dλ are usually of its equilibration.
     windows = [window for window in found if window.has_energies] or found
@@ -59,18 +57,26 @@ def read_windows(found: list[Window], temperature: float | None) -> Simulation:
         )
     if len(engines := {window.engine for window in windows}) > 1:
         raise InputError(f"it holds output of {' and '.join(sorted(engines))}. {CHOOSE}")
+    if (engine := windows[0].engine) == TEMPERING:
+        return tempering.read_tempering({each.name: _lines(each.path) for each in windows})
+    if engine == "openmmtools":
+        if len(windows) > 1:
+            one, other = (each.name for each in windows[:2])
+            raise InputError(f"{one} and {other} could be different legs or repeats. {CHOOSE}")
+        return openmm.read_netcdf(windows[0].path, temperature)
     if len(temperatures := {window.temperature for window in windows} - {None}) > 1:
         raise InputError(f"its files are at different temperatures: {temperatures} K. {CHOOSE}")
     temperature = agreed_temperature(next(iter(temperatures), None), temperature)
     if temperature is None:
         raise InputError("its files give no temperature: add temperature=KELVIN")
 
-    simulation = assemble(_parsed(windows, temperature), temperature)
-    count = f"{len(windows)} {windows[0].engine} file{'s' if len(windows) > 1 else ''}"
-    notes, warnings = (
-        [f"Read {count} at {temperature:g} K.", *simulation.notes],
-        simulation.warnings,
+    is_reduced = engine == "LAMMPS" and settings.units == "lj"
+    simulation = assemble(
+        _parsed(windows, temperature, settings), None if is_reduced else temperature
     )
+    count = f"{len(windows)} {engine} file{'s' if len(windows) > 1 else ''}"
+    notes = [f"Read {count} at {temperature:g}{'' if is_reduced else ' K'}.", *simulation.notes]
+    warnings = simulation.warnings
     if doubtful:
         warnings.append(f"files with only dH/dλ, such as {doubtful[0]}, were not read. {CHOOSE}")
     elif unread:
@@ -78,20 +84,25 @@ def read_windows(found: list[Window], temperature: float | None) -> Simulation:
     return replace(simulation, notes=notes, warnings=warnings)
 
 
-def _parsed(windows: list[Window], temperature: float) -> list[Output]:
+def _parsed(windows: list[Window], temperature: float, settings: Lammps) -> list[Output]:
+    files = {window.name: _lines(window.path) for window in windows}
     match windows[0].engine:
         case "GROMACS":
-            return [gromacs.parse(w.name, _lines(w.path), temperature) for w in windows]
+            return [gromacs.parse(name, lines, temperature) for name, lines in files.items()]
         case "AMBER":
-            return [out for w in windows for out in parsers.amber(w.name, w.path, temperature)]
+            return [x for name in files for x in amber.parse(name, files[name], temperature)]
         case "GOMC":
-            files = (parsers.gomc(w.name, w.path, _lines(w.path), temperature) for w in windows)
-            return list(itertools.chain(*files))
+            each = (gomc.parse(w.name, w.path, files[w.name], temperature) for w in windows)
+            return list(itertools.chain(*each))
+        case "LAMMPS":
+            return lammps.parse(files, temperature, settings)
         case _:
-            return parsers.namd({w.name: w.path for w in windows}, temperature)
+            return namd.parse(files, temperature)
 
 
 def _recognized(name: str, path: Path) -> Window | None:
+    if path.suffix.lower() == ".nc":
+        return Window(name, path, "openmmtools", None) if openmm.holds_energies(path) else None
     head = "".join(itertools.islice(_lines(path), HEAD_LINES))
 
     def number_after(pattern: str) -> float | None:
@@ -100,6 +111,8 @@ def _recognized(name: str, path: Path) -> Window | None:
 
     legends = gromacs.legends(head)
     has_energies = any(legend.startswith(gromacs.DIFFERENCE) for legend in legends)
+    if has_energies and re.search(tempering.TEMPERATURE, "".join(legends)):
+        return Window(name, path, TEMPERING, None)
     if has_energies or any(legend.startswith(gromacs.GRADIENT) for legend in legends):
         return Window(name, path, "GROMACS", number_after('subtitle "T = '), has_energies)
     has_energies = bool(re.search(r"^FEP MBAR options:\s+ifmbar\s*=\s*1", head, re.MULTILINE))
@@ -111,6 +124,8 @@ def _recognized(name: str, path: Path) -> Window | None:
         return Window(name, path, "GOMC", number_after("#T = "))
     if re.search(r"^(FepEnergy:|FepE_back:|#NEW FEP WINDOW)", head, re.MULTILINE):
         return Window(name, path, "NAMD", None)
+    if re.match(lammps.HEADER, head):
+        return Window(name, path, "LAMMPS", None)
     return None
 
 

@@ -16,13 +16,15 @@ LONGEST_GAP = 10  # frames that a restart may miss
 def check(origins: Origins) -> list[str]:
     """Raises where the files' names tell that they do not, and warns where they leave doubt."""
     parallel = [pair for runs in _by_state(origins) for pair in _doubtful_repeats(runs)]
-    apart = ((one, other) for one, other, gap in _joins(origins) if gap > LONGEST_GAP)
+    for one, other, gap in _joins(origins):
+        if gap > LONGEST_GAP and words(one) != words(other):
+            raise InputError(
+                f"{one} and {other} sample the same state, but time jumps between them, so they "
+                f"could be different legs, stages or repeats. {CHOOSE}"
+            )
     first, *others = (origins.files[i] for i in np.unique(origins.file))
     doubts = {
         "sample the same state at the same times, and were pooled as repeats": parallel,
-        "were joined as one run, though time jumps between them": [
-            pair for pair in apart if words(pair[0]) != words(pair[1])
-        ],
         "were taken for windows of one path, though their names differ": [
             (first, name) for name in others if roles(name) != roles(first)
         ],

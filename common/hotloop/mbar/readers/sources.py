@@ -14,7 +14,8 @@ from hotloop.mbar.frames import file_names
 
 MAX_FILES = 100_000
 OUTPUT_NAME = re.compile(
-    r"(\.(xvg|out|mdout|fepout|fep|dat)|(^|/)mdout[^/]*?)((\.tar)?\.(gz|bz2))?$", re.IGNORECASE
+    r"(\.(xvg|out|mdout|fepout|fep|dat|txt|lmp|nc)|(^|/)mdout[^/]*?)((\.tar)?\.(gz|bz2))?$",
+    re.IGNORECASE,
 )
 
 T = TypeVar("T")
@@ -77,7 +78,8 @@ class Source:
         return replace(self, names=[name for name in self.names if name not in unwanted])
 
     def could_be_input(self, name: str) -> bool:
-        return len(self.names) == 1 or bool(OUTPUT_NAME.search(name))
+        is_text = name.lower().endswith(".txt")  # as a README is
+        return len(self.names) == 1 or bool(OUTPUT_NAME.search(name) and not is_text)
 
     def _matching(self, pattern: str, key: str, *, whole_files: bool = True) -> dict[str, str]:
         if not (found := file_names.matching(pattern, self.names, whole_files=whole_files)):

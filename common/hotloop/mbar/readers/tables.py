@@ -13,7 +13,7 @@ from pyarrow import parquet
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats, grouping, require_size
 from hotloop.mbar.frames.simulation import Simulation
-from hotloop.mbar.readers.outputs import NO_ENERGY, Output, assemble, drawn_by
+from hotloop.mbar.readers.outputs import NO_ENERGY, Output, assemble, drawn_by, names_of
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import HEADER_WITHIN, first_lines, open_text, read_rows, split_cells
 
@@ -39,7 +39,7 @@ def read_tables(folder: Path, names: Sequence[str], temperature: float | None) -
     if simulation.complete and NO_ENERGY in simulation.origins.dropped_by_reason():
         for output in outputs:
             order, N_k = grouping(drawn_by(output, output.states), None, len(output.states))
-            Energies.checked(output.u[:, order], N_k, simulation.energies.names)
+            Energies.checked(output.u[:, order], N_k, names_of(output.states))
     return simulation
 
 

@@ -1,7 +1,7 @@
 """Umbrella windows, listed in a metadata file as for Grossfield's WHAM.
 
 A line is `FILE x0 k [correlation time [T]]`, or in two dimensions `FILE x0 y0 kx ky [... [T]]`.
-The bias is k (x - x0)² / 2. Each FILE has a line `time x [y]` for each sample.
+The bias is k (x - x0)² / 2. Each FILE has a line of numbers for each sample, the time first.
 """
 
 import itertools
@@ -13,12 +13,12 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat
 
-from hotloop.inputs import InputError, NonNegative
+from hotloop.inputs import InputError, NonNegative, Positive
 from hotloop.mbar.energies import MAX_STATES, Energies, Floats, Integers, require_size
 from hotloop.mbar.frames.origins import Origins
 from hotloop.mbar.frames.simulation import Simulation, wrapped
 from hotloop.mbar.frames.splicing import splice
-from hotloop.mbar.readers import window_checks
+from hotloop.mbar.readers import coordinates, window_checks
 from hotloop.mbar.readers.series import NUMBER, Series, read_series
 from hotloop.mbar.units import Unit, agreed_temperature, kt_in
 from hotloop.reading import open_text
@@ -34,7 +34,10 @@ class Umbrella(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    units: Unit = "kcal/mol"  # of the springs
+    units: Unit | None = None  # of the springs
+    factor: Positive = 1  # on each of those
+    column: Annotated[list[int | str], _listed] | None = None
+    degrees: Annotated[list[bool], _listed] | None = None  # x is in degrees, and k per rad²
     dimensions: Literal[1, 2] | None = None
     period: Annotated[list[NonNegative], _listed] = [0]
     bins: Annotated[list[Annotated[int, Field(ge=1, le=MAX_BINS)]], _listed] = [50]
@@ -61,24 +64,45 @@ class Umbrella(BaseModel):
 def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> Simulation:
     files, numbers = _read_metadata(path)
     series = [read_series(file) for file in files]
-    dimensions = settings.dimensions or _dimensions(numbers, [each.rows for each in series])
+    dimensions = settings.dimensions or len(settings.column or ())
+    dimensions = dimensions or _dimensions(numbers, [x.rows[:, [0, *x.candidates]] for x in series])
     if not 2 * dimensions <= numbers.shape[1] <= 2 * dimensions + 2:
         raise InputError(f"its lines have {numbers.shape[1]} numbers, which is not {dimensions}-D")
     centres, springs, rest = np.split(numbers, [dimensions, 2 * dimensions], axis=1)
     temperature = agreed_temperature(_temperature(rest), temperature)
     if (springs < 0).any():
         raise InputError("a spring constant is negative")
-    for file, each in zip(files, series, strict=True):
-        if each.rows.shape[1] <= dimensions:
-            raise InputError(f"{file.name} needs a time and {dimensions} coordinates on each line")
 
-    x = np.concatenate([each.rows[:, 1 : 1 + dimensions] for each in series])
-    periods = _periods(_for_each("period", settings.period, dimensions), series)
+    program = series[0].program
+    unit = settings.units or ("kJ/mol" if program else "kcal/mol")
+    springs = settings.factor * springs
+    stiffness = springs / kt_in(unit, temperature)
+    given = _for_each("period", settings.period, dimensions)
+    if settings.column and len(set(settings.column)) != dimensions:
+        raise InputError(f"umbrella.column needs {dimensions} different columns")
+    columns = coordinates.biased_columns(series, centres, given, settings.column or ())
+    coordinates.require_at_rest(series, columns, centres)
+    degrees = _for_each(
+        "degrees",
+        settings.degrees or coordinates.angles_among(series, columns, stiffness),
+        dimensions,
+    )
+    stiffness = stiffness * np.where(degrees, coordinates.PER_SQUARE_DEGREE, 1)
+    each_x = [each.rows[:, columns] for each in series]
+    if series[0].has_forces:
+        if not springs.all():
+            raise InputError("a window with no spring has no force to tell its coordinate")
+        per_force = np.where(degrees, np.degrees(1), 1) / springs
+        each_x = [x0 - f * c for x0, f, c in zip(centres, each_x, per_force, strict=True)]
+    x = np.concatenate(each_x)
+    # A bond angle stays within half a turn, and only a dihedral comes round.
+    turning = np.array(degrees) & ((x.min(axis=0) < 0) | (x.max(axis=0) > 180))
+    periods = _periods(list(np.where(given, given, 360.0 * turning)), columns, series)
     if (np.ptp(centres, axis=0) > np.where(periods, 3 * np.array(periods), np.inf)).any():
         raise InputError("its centres span over three periods: is umbrella.period in their unit?")
     require_size(len(files), len(x))
     order, origins = _spliced(files, series, np.c_[centres, springs], x)
-    x, stiffness = x[order], springs / kt_in(settings.units, temperature)
+    x = x[order]
     u_kn = np.empty((len(files), len(x)))
     for row, centre, k in zip(u_kn, centres, stiffness, strict=True):
         row[:] = wrapped(x - centre, periods) ** 2 @ k / 2
@@ -87,7 +111,14 @@ def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> 
     energies = Energies.checked(u_kn, origins.counts(len(files)), names)
     window_checks.require_near_centres(energies)
     window_checks.require_no_wrapping(energies, x, periods)
-    notes = [f"The bias was taken as k (x - x0)² / 2, with k in {settings.units} (umbrella.units)."]
+    window_checks.require_as_narrow_as_springs(energies, x, stiffness, periods)
+    titles = " and ".join(
+        series[0].titles[c] if program == "PLUMED" else f"column {c + 1}" for c in columns
+    )
+    notes = [
+        f"The bias was taken as k (x - x0)² / 2, with x from {titles}, and k in {unit}"
+        f"{', per rad² for an angle' * any(degrees)}."
+    ]
     if any(periods) and not any(settings.period):
         notes.append(f"The files declare a period of {' and '.join(f'{p:g}' for p in periods)}.")
     return Simulation(
@@ -96,7 +127,6 @@ def read_umbrella(path: Path, temperature: float | None, settings: Umbrella) -> 
         coordinates=x,
         periods=periods,
         notes=notes,
-        warnings=window_checks.widths_misfit(energies, x, stiffness, periods),
         recorded=origins,
         labelled=True,
         positions=centres,
@@ -114,16 +144,16 @@ def _spliced(
     return splice(Origins(line, time, line, line, names), x.T, bias.ravel()[line])
 
 
-def _periods(given: list[float], series: list[Series]) -> tuple[float, ...]:
+def _periods(given: list[float], columns: list[int], series: list[Series]) -> tuple[float, ...]:
     periods = []
-    for column, period in enumerate(given, start=1):
+    for column, period in zip(columns, given, strict=True):
         declared = {each.periods[column] for each in series if column in each.periods}
         if declared and np.ptp(known := [*declared, *filter(None, [period])]) > 1e-3 * max(known):
             raise InputError(
                 f"its files declare a period of {' or '.join(f'{p:g}' for p in declared)}"
                 + (f", but umbrella.period is {period:g}" if period else "")
             )
-        periods.append(max(declared, default=period))
+        periods.append(float(max(declared, default=period)))
     return tuple(periods)
 
 

@@ -8,6 +8,8 @@ from hotloop.inputs import InputError
 from hotloop.mbar.energies import Energies, Floats
 from hotloop.mbar.frames.simulation import wrapped
 
+WIDEST = 4  # a lesser mistake is measured later, when the runs' starts have been cut
+
 
 def require_near_centres(energies: Energies) -> None:
     """A sample 500 kT up its own bias is no sample of it."""
@@ -15,7 +17,8 @@ def require_near_centres(energies: Energies) -> None:
         if (bias := np.percentile(energies.u_kn[state, energies.columns_of(state)], 90)) > 500:
             raise InputError(
                 f"samples of {energies.describe([state])} lie {bias:,.0f} kT up its bias. Check "
-                "that x, x0 and k share a unit, and set umbrella.period for an angle."
+                "umbrella.column, and that x, x0 and k share a unit. For an angle, set "
+                "umbrella.period, or umbrella.degrees=true if k is per rad²."
             )
 
 
@@ -32,19 +35,18 @@ def require_no_wrapping(energies: Energies, x: Floats, periods: tuple[float, ...
             )
 
 
-def widths_misfit(
+def require_as_narrow_as_springs(
     energies: Energies, x: Floats, stiffness: Floats, periods: tuple[float, ...]
-) -> list[str]:
-    """A window is about as wide as its spring allows, unless a unit or a column is mistaken."""
+) -> None:
+    """One window may be wider, on a barrier. Most of them cannot."""
     windows = (x[energies.columns_of(k)] for k in energies.sampled)
     variances = np.array(
         [wrapped(own - own[len(own) // 2], periods).var(axis=0) for own in windows]
     )
     for k, variance in zip(stiffness[energies.sampled].T, variances.T, strict=True):
-        if k.any() and not 0.2 < (width := np.sqrt(np.median((k * variance)[k > 0]))) < 1.6:
-            return [
-                f"the windows are {width:.2g} times as wide as their springs imply. Check "
-                "umbrella.units, that x, x0 and k share a unit of length, and that x is the column "
-                "after the time."
-            ]
-    return []
+        if k.any() and (width := np.sqrt(np.median((k * variance)[k > 0]))) > WIDEST:
+            raise InputError(
+                f"the windows are {width:.2g} times as wide as their springs allow. Check "
+                "umbrella.units and umbrella.column, and that x, x0 and k share a unit. If x is in "
+                "degrees and k per rad², add umbrella.degrees=true."
+            )

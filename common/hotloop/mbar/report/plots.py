@@ -27,13 +27,14 @@ def drawings(analysis: Analysis, unit: Unit) -> dict[str, Drawing]:
         plots["dhdl"] = partial(figures.slopes, rows, unit)
     if trend := analysis.convergence:
         forward, backward = scale * np.array([trend.forward, trend.backward])
-        first, last = analysis.curve.origins.state[[0, -1]]
-        label = f"state {first} to {last} ({unit})"
+        first, last = analysis.simulation.ends
+        span = "λ = 0 to 1" if simulation.is_open else f"state {first} to {last}"
+        label = f"{span} ({unit})"
         plots["convergence"] = partial(
             figures.convergence, trend.fractions, forward, backward, label
         )
-    if analysis.profile:
-        plots |= _of_umbrellas(analysis, analysis.profile, scale, unit)
+    if analysis.reweighted.profile:
+        plots |= _of_umbrellas(analysis, analysis.reweighted.profile, scale, unit)
     return plots
 
 
@@ -75,7 +76,7 @@ def _free_energy(analysis: Analysis, axis: figures.StateAxis, scale: float, unit
 def _of_umbrellas(
     analysis: Analysis, profile: Profile, scale: float, unit: Unit
 ) -> dict[str, Drawing]:
-    simulation, barrier, edges = analysis.simulation, analysis.barrier, profile.edges
+    simulation, barrier, edges = analysis.simulation, analysis.reweighted.barrier, profile.edges
     numbers = edges, scale * profile.f, scale * profile.df
     marks = None
     if barrier:

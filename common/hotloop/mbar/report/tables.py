@@ -10,41 +10,39 @@ import numpy as np
 from tabulate import tabulate
 
 from hotloop.files import save_csv
-from hotloop.mbar.analysis import MOST_STATES_PAIRED, Analysis
+from hotloop.mbar.analysis import GAUSSIAN, Analysis
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimators.curves import Total
 from hotloop.mbar.estimators.repeats import Spread
 from hotloop.mbar.frames.origins import Origins
+from hotloop.mbar.reweighting import MOST_STATES_PAIRED
 from hotloop.mbar.units import Unit, kt_in
 
 
 def summary(analysis: Analysis, unit: Unit) -> str:
     simulation, curve = analysis.simulation, analysis.curve
     temperature, scale = simulation.temperature, kt_in(unit, simulation.temperature)
-    by = "" if analysis.estimate else f" by {analysis.estimator}"
+    by = "" if analysis.estimate else f" by {next(iter(analysis.curves))}"
     lines = [
         f"\nFree energies{by} from state {curve.states[0]}, in {unit}:\n",
         table(_state_columns(analysis, scale)),
     ]
     if simulation.components:
         lines += ["", table(_estimator_columns(analysis, scale))]
-    ends = [k for k in analysis.ends if not curve.origins.counts(len(simulation.energies.N_k))[k]]
-    unsampled = f" ({simulation.energies.describe(ends)} not sampled)" if ends else ""
-    total = in_every_unit(curve.total, temperature)
-    lines.append(f"\nFrom the first state to the last{unsampled}: {total}")
+    (first, last), total = analysis.ends, in_every_unit(analysis.total, temperature)
+    lines.append(f"\nFrom {first} to {last}: {total}")
     if analysis.repeats:
         spread = Spread(analysis.repeats)
         each = ", ".join(f"{scale * repeat.value:.4f}" for repeat in analysis.repeats)
         lines.append(
-            f"That pools {len(analysis.repeats)} repeats: {each}. Their mean is "
-            f"{with_error(spread.mean, scale)} {unit}, and their spread "
+            f"That is the mean of {len(analysis.repeats)} repeats, {each} {unit}, whose spread is "
             f"{scale * spread.deviation:.4f}."
         )
     lines += enthalpy_and_entropy(analysis.enthalpy_and_entropy(), temperature)
-    if analysis.perturbed:
-        for row, pair in enumerate(zip(*analysis.perturbed, strict=True)):
+    if analysis.reweighted.perturbed:
+        for row, pair in enumerate(zip(*analysis.reweighted.perturbed, strict=True)):
             lines.append(f"To perturbed state {row}: {in_every_unit(Total(*pair), temperature)}")
-    if barrier := analysis.barrier:
+    if barrier := analysis.reweighted.barrier:
         for well, *height, is_edge in zip(*barrier[1:], strict=True):
             place = "the profile's edge" if is_edge else "the well"
             lines.append(
@@ -61,7 +59,10 @@ def enthalpy_and_entropy(totals: Mapping[str, Total], temperature: float | None)
 
 def notes(analysis: Analysis) -> list[str]:
     simulation = analysis.simulation
-    frames, lines = simulation.frames, list(simulation.notes)
+    frames, lines = simulation.frames, simulation.notes + analysis.notes
+    if simulation.is_open:
+        way = "Gauss's rule" if analysis.estimator == GAUSSIAN else "a parabola at each end"
+        lines.append(f"The windows stop short of λ = 0 and 1, which {way} reaches.")
     if simulation.components and not simulation.complete:
         lines.append("There is no MBAR, which needs each sample's energy in every state.")
     if frames.dropped:
@@ -85,7 +86,7 @@ def write_tables(analysis: Analysis, unit: Unit, folder: Path) -> None:
         for name, (value, error) in _differences(analysis, scale).items():
             pairs |= {name: value[i, j], f"d{name}": error[i, j]}
         write_csv(folder / "differences.csv", pairs, unit)
-    if profile := analysis.profile:
+    if profile := analysis.reweighted.profile:
         centres = np.array(list(itertools.product(*((a[1:] + a[:-1]) / 2 for a in profile.edges))))
         bins = dict(zip("xy", centres.T, strict=False)) | {"samples": profile.counts.ravel()}
         bins |= {"f": scale * profile.f.ravel(), "df": scale * profile.df.ravel()}
@@ -151,17 +152,17 @@ def _state_columns(analysis: Analysis, scale: float) -> dict[str, Any]:
     if ti := analysis.curves.get("TI"):
         columns["ti_step"] = scale * ti.on(count, np.diff(ti.f, prepend=np.nan))
         columns["ti_df"] = scale * ti.on(count, np.r_[np.nan, np.diag(ti.errors, 1)])
-    if series := simulation.series:
-        found = [series.get(k, (np.nan, np.nan)) for k in range(count)]
-        columns |= {"dropped": [x[0] for x in found], "inefficiency": [x[1] for x in found]}
-    for row, (mean, error) in enumerate(analysis.expectations):
+    columns |= analysis.by_state
+    for row, (mean, error) in enumerate(analysis.reweighted.expectations):
         columns |= {f"A{row}": mean, f"dA{row}": error}
     return columns
 
 
 def _estimator_columns(analysis: Analysis, scale: float) -> dict[str, list[str]]:
-    rows = [*analysis.subtotals(), ("total", *analysis.ends, analysis.totals())]
+    rows = [*analysis.subtotals(), ("total", *analysis.simulation.ends, analysis.totals())]
     columns = {"": [name for name, *_ in rows], "states": [f"{a} to {b}" for _, a, b, _ in rows]}
+    if analysis.simulation.is_open:
+        columns["states"][-1] = "λ = 0 to 1"
     for name in dict.fromkeys([*analysis.curves, *analysis.totals()]):
         found = (totals.get(name, Total(np.nan, np.nan)) for *_, totals in rows)
         columns[name] = [with_error(total, scale) for total in found]
@@ -169,11 +170,13 @@ def _estimator_columns(analysis: Analysis, scale: float) -> dict[str, list[str]]
 
 
 def _differences(analysis: Analysis, scale: float) -> dict[str, Any]:
-    found: dict[str, Any] = {f"A{n}": x for n, x in enumerate(analysis.expectation_differences)}
-    if analysis.enthalpy and analysis.entropy:
+    found: dict[str, Any] = {
+        f"A{n}": x for n, x in enumerate(analysis.reweighted.expectation_differences)
+    }
+    if analysis.reweighted.enthalpy and analysis.reweighted.entropy:
         found |= {
-            "H": scale * np.array(analysis.enthalpy),
-            "TS": scale * np.array(analysis.entropy),
+            "H": scale * np.array(analysis.reweighted.enthalpy),
+            "TS": scale * np.array(analysis.reweighted.entropy),
         }
     return found
 

@@ -13,7 +13,7 @@ from alchemy import KT, LAMBDAS, TRUTH, energy, samples, write_leg
 from hotloop.inputs import InputError
 from hotloop.mbar import MBARError
 from hotloop.mbar.energies import Energies
-from hotloop.mbar.estimators.curves import bar_steps, by_bar, by_ti
+from hotloop.mbar.estimators.curves import by_neighbours, by_ti
 from hotloop.mbar.frames import file_names
 from hotloop.mbar.frames.simulation import Gradients, Simulation
 from support import slow
@@ -127,21 +127,19 @@ def test_a_segment_may_be_in_one_leg_and_one_left_out_is_a_warning(calculate, tm
     assert "no segment picks 5 files" in warning and "bonded" in warning
 
 
-def test_legs_over_different_stretches_of_lambda_are_a_warning(calculate, tree):
+def test_legs_over_different_stretches_of_lambda_are_refused(calculate, tree):
     settings = {"legs": ["complex", "solvent"], "files": "rep_9/*/MD"}
-    (warning,) = calculate(tree, leave_out={"complex": 0}, **settings).warnings
-    assert "complex runs from lambda 0.25 to lambda 1, but solvent from lambda 0 to" in warning
+    message = "complex runs from lambda 0.25 to lambda 1, but solvent from lambda 0 to"
+    with pytest.raises(InputError, match=message):
+        calculate(tree, leave_out={"complex": 0}, **settings)
     assert calculate(tree, leave_out={"complex": 2}, **settings).warnings == []
 
 
-def test_tables_by_window_are_joined_and_states_out_of_order_warn(calculate, tmp_path):
+def test_tables_by_window_are_joined(calculate, tmp_path):
     tables = [gmx.extract_u_nk(str(file), T=300) for file in sorted(write_leg(tmp_path).iterdir())]
     for k, table in enumerate(tables):
         table.to_csv(tmp_path / f"window{k}.csv")
     assert calculate(tmp_path / "window*.csv").total == pytest.approx(calculate(tmp_path).total)
-    pd.concat(tables).iloc[:, [0, 2, 4, 1, 3]].to_csv(tmp_path / "late.csv")
-    (warning,) = calculate(tmp_path / "late.csv").warnings
-    assert "runs from lambda 0 to lambda 0.75" in warning
 
 
 def test_a_temperature_that_could_be_celsius_is_a_warning(calculate):
@@ -198,7 +196,7 @@ def test_a_missing_neighbour_leaves_only_ti(calculate, tmp_path):
 def test_a_table_of_slopes_gives_ti(calculate, tmp_path):
     files = sorted(write_leg(tmp_path).iterdir())
     pd.concat([gmx.extract_dHdl(str(file), T=300) for file in files]).to_csv(tmp_path / "a.csv")
-    assert calculate(tmp_path / "a.csv").total == pytest.approx(
+    assert calculate(tmp_path / "a.csv").only.totals()["TI"] == pytest.approx(
         calculate(tmp_path).only.totals()["TI"]
     )
 
@@ -209,8 +207,8 @@ def test_the_errors_of_bar_and_ti_match_their_scatter():
         x = np.concatenate([samples(k, seed=seed) for k in range(5)])
         simulation = Simulation(Energies.checked(energy(x, LAMBDAS[:, None]), [200] * 5))
         slopes = (energy(x, own + 1e-6) - energy(x, own - 1e-6)) / 2e-6
-        ti = by_ti(Gradients(slopes[None], simulation.origins), LAMBDAS[:, None])
-        found.append([by_bar(simulation, bar_steps(simulation)).total, ti.total])
+        ti = by_ti(Gradients(slopes[None], simulation.origins), LAMBDAS[:, None], (0, 4))
+        found.append([by_neighbours(simulation)[1].total, ti.total])
     values, errors = np.transpose(found)
     np.testing.assert_allclose(errors.mean(axis=1), values.std(axis=1), rtol=0.1)
 
@@ -285,9 +283,13 @@ def test_namd_agrees_with_alchemlybs_bar(calculate, estimators, name):
         u_nk = namd.extract_u_nk(files, 300).astype(float).sort_index(axis=1)
         u_nk = u_nk[~u_nk.index.duplicated(keep="last")]  # what the restarts wrote again
     theirs = estimators.BAR().fit(u_nk).delta_f_.iloc[0, -1]
-    assert calculate(ALCHEMTEST / "namd" / name, temperature=300).total.value == pytest.approx(
-        theirs, abs=1e-5
-    )
+    ours = calculate(ALCHEMTEST / "namd" / name, temperature=300).only.simulation
+    # alchemlyb drops a frame that has no partner going the other way.
+    u, state = ours.energies.u_kn, ours.origins.state
+    paired = np.isfinite(u).sum(axis=0) == np.where(np.isin(state, [0, len(u) - 1]), 2, 3)
+    assert paired.mean() > 0.999
+    same = ours.keeping(np.flatnonzero(paired), ours.origins.without(~paired, ""))
+    assert by_neighbours(same)[1].total.value == pytest.approx(theirs, abs=1e-5)
 
 
 def test_text_in_a_gomc_header_is_never_run(calculate, tmp_path, capsys):

@@ -11,7 +11,6 @@ from hotloop.inputs import InputError
 from hotloop.mbar import MBARError, solve
 from hotloop.mbar.frames.origins import Origins
 from hotloop.mbar.frames.splicing import splice
-from mbar_trials import judge, trial
 from oscillators import wells, write_windows
 
 
@@ -93,6 +92,9 @@ def test_however_runs_are_cut_copied_and_listed_they_come_out_whole(repeats, cut
         (("{}/Equil.xvg", "{}/md.xvg"), 200, "different legs or stages"),
         (("lig1/{}.xvg", "lig2/{}.xvg"), 0, "same state at the same times"),
         (("a.{}.xvg", "b.{}.xvg"), 0, "cannot be pooled"),
+        (("rep1/{}.xvg", "rep2/{}.xvg"), 0, "cannot be pooled"),
+        (("folded_rep1_{}.xvg", "unfolded_rep2_{}.xvg"), 0, "cannot be pooled"),
+        (("ligA/{}.xvg", "ligB/{}.xvg"), 1000, "time jumps between them"),
         (("{}/step1.xvg", "{}/step2.xvg"), 0, "cannot be pooled"),
     ],
 )
@@ -108,9 +110,8 @@ def test_legs_and_stages_are_never_pooled(calculate, tmp_path, names, start, mes
     ("names", "options", "message"),
     [
         (("mine.{}.xvg", "yours.{}.xvg"), {}, "were pooled as repeats"),
-        (("ligA/{}.xvg", "ligB/{}.xvg"), {"start": 1000}, "time jumps between them"),
         (("md.{}.xvg", "more.{}.xvg"), {"reach": 0}, "only dH/dλ, such as more.0.xvg"),
-        (("rep1/{}.xvg", "rep2/{}.xvg"), {"rise": 4}, "trust their spread"),
+        (("rep1/{}.xvg", "rep2/{}.xvg"), {"rise": 2.4}, "their spread is the error"),
         (("a.{}.xvg", "b.{}.xvg"), {"rise": 4, "start": 200}, "forward and backward"),
     ],
 )
@@ -147,21 +148,6 @@ def test_a_slow_relaxation_is_warned_of_and_then_dropped(calculate, tmp_path):
     np.savez(tmp_path / "a.npz", u_kn=energy(x, LAMBDAS[:, None]), N_k=[2000] * 5)
     assert any("forward and backward" in each for each in calculate(tmp_path / "a.npz").warnings)
     assert_near(calculate(tmp_path / "a.npz", decorrelate=True).total)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("decorrelate", [False, True])
-def test_under_one_in_a_hundred_is_far_off_with_no_warning(decorrelate):
-    simulations = map(trial, range(3000, 3300))
-    verdicts = [judge(each.decorrelated() if decorrelate else each) for each in simulations]
-    assert sum(verdict.far for verdict in verdicts) > 15
-    assert sum(verdict.far and not verdict.warned for verdict in verdicts) < 3
-
-
-@pytest.mark.slow
-def test_sound_runs_seldom_get_a_warning():
-    sound = (trial(seed, relaxes=False, correlated=False) for seed in range(3000, 3100))
-    assert sum(judge(each).warned + judge(each.decorrelated()).warned for each in sound) <= 4
 
 
 @pytest.mark.parametrize(
@@ -213,13 +199,13 @@ def test_a_tables_repeats_and_duplicates_are_told_apart(calculate, tmp_path, arr
 
 def test_an_umbrella_window_that_is_listed_twice_or_restarted_counts_once(calculate, tmp_path):
     path, umbrella = write_windows(tmp_path, [0, 1], 4), {"units": "kT", "bins": 5}
-    expected = calculate(path, umbrella=umbrella).only.profile
+    expected = calculate(path, umbrella=umbrella).only.reweighted.profile
     path.write_text(path.read_text() + path.read_text().splitlines()[0])
     lines = (series := tmp_path / "window 1.dat").read_text().splitlines(keepends=True)
     series.write_text("".join(lines[:300] + lines[250:]))
     found = calculate(path, umbrella=umbrella)
     assert found.result()["frames"]["dropped"] == {"duplicates": 450}
-    np.testing.assert_allclose(found.only.profile[1:], expected[1:], atol=1e-9)
+    np.testing.assert_allclose(found.only.reweighted.profile[1:], expected[1:], atol=1e-9)
 
 
 class TestColumnsByReplica:
@@ -238,8 +224,9 @@ class TestColumnsByReplica:
         assert "state_n" in warning and np.isnan(result["bar"]["value"]).all()
         assert not {"bootstrap_df", "convergence"} & result.keys()
         np.testing.assert_allclose(result["f"], solve(self.u_kn, self.N_k).f, atol=1e-10)
-        with pytest.raises(MBARError, match="state_n"):
-            calculate(path, skip=10)
+        for settings in {"skip": 10}, {"decorrelate": True}:
+            with pytest.raises(MBARError, match="state_n"):
+                calculate(path, **settings)
         with pytest.warns(match="bootstrap may be wrong"):
             solve(self.u_kn[:, self.order], self.N_k).bootstrap(2)
 

@@ -37,8 +37,8 @@ def write_torsion(folder, heading):
 @pytest.mark.parametrize("ends", [("-pi", "pi"), ("0", "2*pi"), ("-3.141593", "3.141593")])
 def test_a_declared_period_is_read(calculate, tmp_path, ends):
     found = calculate(write_torsion(tmp_path, PLUMED.format(*ends)), umbrella=IN_KT).only
-    (edges,), barrier = found.profile.edges, found.barrier
-    assert np.std(found.profile.f - torsion((edges[1:] + edges[:-1]) / 2)) < 0.2
+    (edges,), barrier = found.reweighted.profile.edges, found.reweighted.barrier
+    assert np.std(found.reweighted.profile.f - torsion((edges[1:] + edges[:-1]) / 2)) < 0.2
     np.testing.assert_allclose(barrier.wells[:, 0], [-np.pi / 2, np.pi / 2], atol=0.2)
     assert (abs(barrier.height - [7.04, 5.04]) < 3 * barrier.error).all()
 
@@ -61,7 +61,7 @@ def test_in_two_dimensions_the_barrier_is_the_saddle(calculate, tmp_path):
     path = write_sampled(
         tmp_path, lambda x, y: 4 * (x**2 - 1) ** 2 + 4 * y**2, square(200), square(7), 15
     )
-    barrier = calculate(path, umbrella=IN_KT | {"bins": 25}).only.barrier
+    barrier = calculate(path, umbrella=IN_KT | {"bins": 25}).only.reweighted.barrier
     assert abs(barrier.top).max() < 0.25
     np.testing.assert_allclose(barrier.height, 4, atol=0.5)
 
@@ -69,8 +69,11 @@ def test_in_two_dimensions_the_barrier_is_the_saddle(calculate, tmp_path):
 def test_one_well_has_no_barrier_and_a_stray_sample_is_not_its_zero(calculate, tmp_path):
     centres = np.stack(np.meshgrid(*[np.linspace(0, 2, 5)] * 2), -1).reshape(-1, 2)
     found = calculate(write_windows(tmp_path, centres, 16), umbrella=IN_KT).only
-    profile, (x, y) = found.profile, [(e[1:] + e[:-1]) / 2 for e in found.profile.edges]
-    assert profile.counts.flat[np.nanargmin(profile.f)] <= 2 and found.barrier is None
+    profile, (x, y) = (
+        found.reweighted.profile,
+        [(e[1:] + e[:-1]) / 2 for e in found.reweighted.profile.edges],
+    )
+    assert profile.counts.flat[np.nanargmin(profile.f)] <= 2 and found.reweighted.barrier is None
     assert profile.counts[profile.df == 0] >= 10
     offset = np.nanmedian(profile.f - np.add.outer(x**2, y**2) / 2)
     assert abs(offset) < 2 * np.nanmedian(profile.df) < -np.nanmin(profile.f)
@@ -79,7 +82,8 @@ def test_one_well_has_no_barrier_and_a_stray_sample_is_not_its_zero(calculate, t
 def test_a_mistaken_unit_is_named(calculate, tmp_path):
     path = write_windows(tmp_path, [0, 0.3, 0.6], 20)
     assert calculate(path, umbrella=IN_KT).warnings == []
-    assert "times as wide as their springs" in calculate(path, temperature=100).warnings[0]
+    with pytest.raises(MBARError, match="contradict their springs"):
+        calculate(path, temperature=100)
     with pytest.raises(InputError, match="over three periods"):
         calculate(path, umbrella=IN_KT | {"period": 0.1})
 
@@ -111,4 +115,4 @@ def test_a_steep_profile_is_within_reach_bin_by_bin(calculate, tmp_path):
         tmp_path, lambda x: 60 * x, np.linspace(-1, 2, 9000), np.linspace(0, 1, 16), 400
     )
     found = calculate(path, umbrella=IN_KT)
-    assert found.warnings == [] and np.nanmax(found.only.profile.f) > 55
+    assert found.warnings == [] and np.nanmax(found.only.reweighted.profile.f) > 55

@@ -201,7 +201,7 @@ def test_without_alchemlyb_gromacs_is_read_and_the_cure_for_others_named(short_l
     monkeypatch.setitem(sys.modules, "alchemlyb.parsing", None)
     assert read(short_leg).energies.N_k.tolist() == [20] * 5
     with pytest.raises(InputError, match="pip install alchemlyb"):
-        read(ALCHEMTEST / "amber/simplesolvated/charge")
+        read(ALCHEMTEST / "gomc/benzene")
 
 
 def profile_of(path, temperature=None, **settings):

@@ -1,9 +1,13 @@
 """`MBAR` against pymbar's, and `Estimator` against alchemlyb's."""
 
 import inspect
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
+import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
@@ -15,7 +19,7 @@ from sklearn.base import clone
 import hotloop.mbar
 from alchemy import write_leg
 from hotloop.mbar import MBAR, MBARError, solve
-from oscillators import wells
+from oscillators import autoregressive, wells
 
 U, N, X = wells([0, 0.6, 1.5, 2], [1, 2, 1.5, 3], [300, 0, 220, 250])
 OTHERS = np.array([(X - 1) ** 2, 0.7 * (X - 1.5) ** 2])
@@ -31,6 +35,13 @@ CALLS = [
     ("compute_multiple_expectations", {"A_in": np.array([X, X**2]), "u_n": OTHERS[0]}),
     ("compute_perturbed_free_energies", {"u_ln": OTHERS}),
     ("compute_entropy_and_enthalpy", {}),
+    (
+        "compute_free_energy_differences",
+        {"uncertainty_method": "approximate", "return_theta": True},
+    ),
+    ("compute_expectations", {"A_n": X, "return_theta": True, "warning_cutoff": 1}),
+    ("compute_expectations", {"A_n": X, "uncertainty_method": "approximate"}),
+    ("compute_perturbed_free_energies", {"u_ln": OTHERS, "uncertainty_method": "approximate"}),
 ]
 
 
@@ -85,6 +96,8 @@ def test_bootstrap_errors_are_near_the_asymptotic_ones(resampled, method, option
     [
         {"initialize": "BAR", "solver_protocol": "robust", "verbose": True},
         {"initialize": "mean-reduced-potential"},
+        {"solver_protocol": ({"method": "L-BFGS-B", "options": {"gtol": 1}},)},
+        {"solver_protocol": "robust", "n_bootstraps": 1, "bootstrap_solver_protocol": "robust"},
         {"initial_f_k": [0, 5, -5, 20]},
         {
             "solver_protocol": (
@@ -116,19 +129,123 @@ def test_padded_arrays_and_columns_in_any_order(pair):
 @pytest.mark.parametrize(
     "call",
     [
-        lambda _: MBAR(U, N, solver_protocol=({"method": "L-BFGS-B"},)),
-        lambda _: MBAR(U, N, solver_protocol=({"method": "adaptive", "options": {"gamma": 2}},)),
-        lambda _: MBAR(U, N, bootstrap_solver_protocol="robust"),
+        lambda _: MBAR(U, N[::2]),
         lambda _: MBAR(U, N, initialize="ones"),
-        lambda found: found.compute_free_energy_differences(uncertainty_method="approximate"),
-        lambda found: found.compute_free_energy_differences(warning_cutoff=1),
-        lambda found: found.compute_expectations(X, return_theta=True),
-        lambda found: found.compute_multiple_expectations([X], U[0], compute_covariance=True),
+        lambda _: MBAR(*wells([0, 50])[:2]),
+        lambda _: hotloop.mbar.bar([900.0], [900.0]),
+        lambda _: hotloop.mbar.timeseries.statistical_inefficiency(np.ones(9)),
+        lambda found: found.compute_free_energy_differences(uncertainty_method="bootstrap"),
+        lambda found: found.compute_perturbed_free_energies(U[:, 1:]),
     ],
 )
-def test_an_unsupported_argument_raises(pair, call):
-    with pytest.raises(NotImplementedError, match="does not support"):
+def test_a_failure_is_caught_as_pymbars(pymbar, pair, call):
+    with pytest.raises(pymbar.utils.ParameterError):
         call(pair[0])
+
+
+@pytest.mark.parametrize("method", [None, "approximate"])
+def test_the_inner_expectations_are_pymbars(pair, method):
+    state_map = np.array([[0, 1, 1], [0, 0, 1]])
+    ours, theirs = (
+        each.compute_expectations_inner(np.array([X, X**2]), OTHERS, state_map, method, 1, True)
+        for each in pair
+    )
+    assert ours.keys() == theirs.keys()
+    for key in theirs:
+        assert_same(ours[key], theirs[key])
+
+
+def test_covariances_are_those_of_the_means_and_of_the_sums(pair, resampled):
+    found = pair[0].compute_multiple_expectations([X, X**2, X + X**2], U[2], True, True)
+    assert_same(np.diag(found["covariances"]), found["sigma"] ** 2)
+    assert_same(found["covariances"][:2, :2].sum(), found["sigma"][2] ** 2)
+    errors = pair[0].compute_free_energy_differences()["dDelta_f"]
+    assert_same(pair[0].compute_covariance_of_sums(errors, 4, [1]), errors)
+    double = resampled.f_k_boots @ [1, -1, -2, 2]
+    found = pair[0].compute_covariance_of_sums(errors, 2, [1, -2])
+    assert found[0, 1] == pytest.approx(double.std(), rel=0.1)
+
+
+def test_a_bootstraps_columns_give_its_free_energies(resampled):
+    assert_same(MBAR(U[:, resampled.bootstrap_rints[3]], N).f_k, resampled.f_k_boots[3])
+    assert MBAR(np.r_[U, U[:1]], [*N, 0]).samestates == [[4, 0], [0, 4]]
+
+
+def test_pymbars_fes_gives_the_same_on_ours(pymbar, monkeypatch):
+    def profile():
+        fes, edges = pymbar.FES(U, N), np.linspace(X.min(), X.max() + 0.01, 6)
+        fes.generate_fes(U[0], X, histogram_parameters={"bin_edges": edges})
+        return fes.get_fes(edges[:-1] + 0.1, uncertainty_method="analytical")
+
+    theirs = profile()
+    monkeypatch.setattr(pymbar, "MBAR", MBAR)
+    for key, values in profile().items():
+        assert_same(values, theirs[key])
+
+
+FORWARD, REVERSE = (U[2] - U[0])[:300], (U[0] - U[2])[300:520]
+A, B = autoregressive(400), autoregressive(400) + autoregressive(400, seed=1)
+SEVERAL = [A, B[:300], A[::-1] + 0.1]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "options"),
+    [
+        ("bar", (FORWARD, REVERSE), {}),
+        ("bar", (FORWARD, REVERSE), {"uncertainty_method": "MBAR", "method": "bisection"}),
+        ("bar", (FORWARD, REVERSE, 0.5), {"iterated_solution": False}),
+        ("bar_zero", (FORWARD, REVERSE, 0.3), {}),
+        ("bar_overlap", (FORWARD, REVERSE), {}),
+        ("exp", (A,), {"is_timeseries": True}),
+        ("exp_gauss", (A,), {"is_timeseries": True}),
+        ("statistical_inefficiency", (A,), {"fast": True}),
+        ("statistical_inefficiency", (A, B), {"mintime": 40}),
+        ("statistical_inefficiency_multiple", (SEVERAL, True, True), {}),
+        ("integrated_autocorrelation_time", (A,), {}),
+        ("integrated_autocorrelation_timeMultiple", (np.array([A, B]),), {}),
+        ("normalized_fluctuation_correlation_function", (A, B, 50, False), {}),
+        ("normalized_fluctuation_correlation_function_multiple", (SEVERAL,), {"truncate": True}),
+        ("normalized_fluctuation_correlation_function_multiple", ([A], [B], 30, False), {}),
+        ("subsample_correlated_data", (A,), {}),
+        ("subsample_correlated_data", (A, 2.5), {"conservative": True}),
+        ("detect_equilibration", (A + 5 * np.exp(-np.arange(400) / 20),), {}),
+        ("detect_equilibration", (np.r_[A[:50], np.ones(50)], False, 3), {}),
+    ],
+)
+def test_a_function_gives_pymbars_numbers(pymbar, name, arguments, options):
+    ours, theirs = (
+        getattr(each if hasattr(each, name) else each.timeseries, name)
+        for each in (hotloop.mbar, pymbar)
+    )
+    assert inspect.signature(ours).parameters.keys() == inspect.signature(theirs).parameters.keys()
+    found, expected = (jax.tree.leaves(each(*arguments, **options)) for each in (ours, theirs))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_pymbars_own_tests_pass_on_ours(tmp_path):
+    # One looks for a sentence in its log. Its splines fail under NumPy 2.4, whoever solves.
+    chosen = "not test_duplicate_state and not fes_spline"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "in_pymbars_place", "-k", chosen]
+    done = subprocess.run(
+        [*command, "--pyargs", "pymbar.tests"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(Path(__file__).parent)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stdout[-5000:]
+    assert int(re.search(r"(\d+) passed", done.stdout)[1]) > 100
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("imports", ["pymbar; {}", "sys; {}; assert 'pymbar' not in sys.modules"])
+def test_our_errors_derive_from_pymbars_whichever_is_imported_first(imports):
+    program = f"import {imports.format('from hotloop.mbar import MBARError')}; import pymbar; "
+    program += "assert issubclass(MBARError, pymbar.utils.ParameterError)"
+    subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
 def test_limits_and_seeds_are_honoured(resampled):
@@ -200,8 +317,6 @@ def test_the_estimator_refuses_what_it_would_misread(estimators, u_nk):
         hotloop.mbar.Estimator().fit(to_kcalmol(u_nk))
     with pytest.raises(ValueError, match="but its columns are"):
         hotloop.mbar.Estimator().fit(u_nk.drop(columns=0.5))
-    with pytest.raises(NotImplementedError, match="solver_protocol='BFGS'"):
-        hotloop.mbar.Estimator(method="BFGS").fit(u_nk)
 
 
 @pytest.mark.slow

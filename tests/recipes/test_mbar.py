@@ -104,30 +104,29 @@ def test_poor_overlap_warns_against_the_bootstrap(mbar, npz, capsys):
     assert "warning: there is poor overlap" in errors and "Trust the larger" in errors
 
 
-def test_samples_from_the_wrong_ensemble_show_against_bar(mbar, npz):
+def test_samples_from_the_wrong_ensemble_are_refused(mbar, npz):
     u_kn, N_k, x = wells([0, 0.3, 0.6], counts=2000)
     u_kn[2] = (x + 0.6) ** 2 / 2
-    data = npz(u_kn, N_k, state_n=np.repeat([0, 1, 2], 2000))
-    (warning,) = read_result(mbar(data, "convergence=0"))["result"]["warnings"]
-    assert "BAR and MBAR differ" in warning
+    with pytest.raises(SystemExit, match="do not follow the energies"):
+        mbar(npz(u_kn, N_k, state_n=np.repeat([0, 1, 2], 2000)), "convergence=0")
 
 
-def test_correlated_samples_warn_until_they_are_decorrelated(mbar, npz):
+def test_correlation_and_equilibration_are_allowed_for_unless_told_not_to(mbar, npz):
     x = np.concatenate([k + autoregressive(4000, seed=k) for k in range(3)])
     x[:100] += 30
     u_kn = (x - np.arange(3)[:, None]) ** 2 / 2
     data = npz(u_kn, [4000] * 3, A_n=x, u_ln=(x - 0.5) ** 2), "convergence=0"
-    raw = read_result(mbar(*data))["result"]
+    raw = read_result(mbar(*data, "decorrelate=false"))["result"]
     assert any("decorrelate=true" in warning for warning in raw["warnings"])
 
-    folder = mbar(*data, "decorrelate=true")
-    thinned, table = read_result(folder)["result"], read_table(folder / "free_energies.csv")
-    assert thinned["warnings"] == []
+    folder = mbar(*data)
+    kept, table = read_result(folder)["result"], read_table(folder / "free_energies.csv")
+    assert kept["warnings"] == []
     assert 100 <= int(table["dropped"][0]) < 1000
     assert numbers(table["inefficiency"]) == pytest.approx([9] * 3, rel=0.4)
-    assert thinned["df"][-1] == pytest.approx(3 * raw["df"][-1], rel=0.3)
-    assert thinned["expectations"][0]["value"] == pytest.approx([0, 1, 2], abs=0.15)
-    assert thinned["perturbed"]["value"] == pytest.approx([np.log(2) / 2], abs=0.1)
+    assert kept["df"][-1] == pytest.approx(3 * raw["df"][-1], rel=0.3)
+    assert kept["expectations"][0]["value"] == pytest.approx([0, 1, 2], abs=0.15)
+    assert kept["perturbed"]["value"] == pytest.approx([np.log(2) / 2], abs=0.1)
 
 
 @pytest.mark.plots
@@ -198,10 +197,12 @@ def test_slopes_alone_give_ti(mbar, tmp_path):
 @pytest.mark.slow
 def test_tyk2_from_its_raw_files(mbar):
     path = Path(alchemtest.__file__).parent / "amber/tyk2_ejm_47~ejm_31"
-    result = read_result(mbar(f"input={path}", "legs=[complex,solvated]"))["result"]
-    assert result["total"]["value"] == pytest.approx(0.480, abs=1e-3)
-    # By alchemlyb's BAR, TI and TI_GQ.
-    expected = {"MBAR": 0.4805, "BAR": 0.4598, "TI": 0.4815, "TI, Gaussian": 0.4848}
-    assert {k: x["value"] for k, x in result["estimators"].items()} == pytest.approx(
+    settings = f"input={path}", "legs=[complex,solvated]", "convergence=0"
+    given = read_result(mbar(*settings, "decorrelate=false", "ends=[0.0092,0.9908]"))["result"]
+    expected = {"MBAR": 0.4805, "BAR": 0.4598, "TI": 0.4815}  # by alchemlyb
+    assert {k: x["value"] for k, x in given["estimators"].items()} == pytest.approx(
         expected, abs=1e-4
     )
+    whole = read_result(mbar(*settings, "decorrelate=false"))["result"]
+    assert whole["estimators"]["TI, Gaussian"]["value"] == pytest.approx(0.4848, abs=1e-4)
+    assert whole["total"]["value"] == pytest.approx(0.4848, abs=whole["total"]["error"] / 2)

@@ -120,7 +120,7 @@ def _equilibrated(
         found, mixture = _estimated(simulation.beginning_after(curve.origins, early), solve)
         timeline = Timeline.of(found.curve.origins, found.curve.influence)
     states = len(simulation.energies.N_k)
-    found.by_state["dropped"] = curve.origins.counts(states) - found.curve.origins.counts(states)
+    found.by_state["dropped"] = found.simulation.equilibration + np.zeros(states, int)
     return found, mixture, Widening(timeline, bias)
 
 

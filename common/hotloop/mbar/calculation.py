@@ -11,11 +11,12 @@ from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat
 from hotloop.files import expanded
 from hotloop.inputs import InputError, NonNegative, Positive
 from hotloop.mbar import readers
+from hotloop.mbar.correlation.settling import outlying_start
 from hotloop.mbar.energies import Energies, Floats
 from hotloop.mbar.estimators.answer import Ends
 from hotloop.mbar.estimators.moments import ONLY_DIFFERENCES, has_whole_energies
 from hotloop.mbar.frames.path import End
-from hotloop.mbar.frames.simulation import EQUILIBRATION, Simulation
+from hotloop.mbar.frames.simulation import Simulation
 from hotloop.mbar.readers import Source
 from hotloop.mbar.units import Unit, kt_in
 
@@ -134,8 +135,10 @@ def _part(names: tuple[str, str, str], simulation: Simulation, inputs: Inputs) -
             raise InputError(ONLY_DIFFERENCES)
         if inputs.entropy and simulation.is_open:
             raise InputError("entropy=true needs states at both ends: add ends=[FIRST,LAST]")
-        if inputs.decorrelate and simulation.has_unsampled_start:
-            simulation = simulation.without(lambda origins: origins.time == 0, EQUILIBRATION)
+        if inputs.decorrelate:
+            origins, early = simulation.origins, outlying_start(simulation)
+            early |= simulation.has_unsampled_start & (origins.time == 0)
+            simulation = simulation.beginning_after(origins, early)
         return Part(*names, simulation, inputs.umbrella.edges(simulation))
     except InputError as error:
         raise InputError(": ".join(filter(None, [*names, str(error)]))) from error

@@ -229,7 +229,7 @@ class MBAR:
         warning_cutoff: float = CUTOFF,
         return_theta: bool = False,
     ) -> dict[str, Floats]:
-        values = _joined(as_floats("A_in", A_in), self.N_k, 3)
+        values = np.array([_joined(each, self.N_k, 2) for each in as_floats("A_in", A_in)])
         rows = np.tile(_joined(as_floats("u_n", u_n), self.N_k, 2), (len(values), 1))
         options = compute_uncertainty, uncertainty_method, warning_cutoff, return_theta
         results = self.compute_expectations(values, rows, "averages", True, *options)

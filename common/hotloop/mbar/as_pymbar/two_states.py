@@ -24,7 +24,7 @@ def bar(
     method: str = "false-position",
     iterated_solution: bool = True,
 ) -> dict[str, float]:
-    """Every `method` finds the one root. Without `iterated_solution`, one step from `DeltaF`."""
+    """Every `method` finds the one root. Without `iterated_solution`, two steps from `DeltaF`."""
     require_among("method", method, "false-position", "bisection", "self-consistent-iteration")
     require_among("uncertainty_method", uncertainty_method, "BAR", "MBAR")
     forward, reverse = _work("w_F", w_F), _work("w_R", w_R)
@@ -35,6 +35,7 @@ def bar(
             raise MBARError("the forward and reverse work do not overlap. Sample in between.")
     else:
         value = DeltaF - bar_zero(forward, reverse, DeltaF)
+        value -= bar_zero(forward, reverse, value)
     if not compute_uncertainty:
         return {"Delta_f": value}
 

@@ -4,7 +4,6 @@ The log of the odds that a sample is from one state and not another is the diffe
 two energies, plus a constant. A wrong unit, temperature or spring gives that a slope other than 1.
 """
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,28 +14,40 @@ from hotloop.mbar.energies import Floats
 from hotloop.mbar.frames.origins import Mask
 from hotloop.mbar.frames.simulation import Simulation
 
-SIGNIFICANT = 6  # standard errors
+SIGNIFICANT = 5  # standard errors
 TOLERATED = 1.35  # slow motions bend the slope a little. The least mistake in a unit is 1.68
+LEAST_NAMED = 2e-4
 MOST_SAMPLES = 2000  # of a state
 FARTHEST = 1e6  # kT
 
+Pairing = tuple[tuple[int, int], ...]
 Pair = tuple[Floats, Floats]  # energy differences, and 1 for a sample of the first state
 
 
 def require_in_kt(simulation: Simulation, inefficiency: float) -> None:
     progress = simulation.origins.progress()
-    pairs = list(_pairs(simulation, progress >= 0))
-    surplus, information = _score(pairs, 1.0)
+    # States that are too alike tell as little as those that never meet.
+    choices = {
+        each: list(_pairs(simulation, each, progress >= 0)) for each in _pairings(simulation)
+    }
+    scores = {each: _score(pairs, 1.0) for each, pairs in choices.items()}
+    states = max(scores, key=lambda each: scores[each][1])
+    pairs, (surplus, information) = choices[states], scores[states]
     stride = max(simulation.energies.N_k.max() / MOST_SAMPLES, 1)
     if surplus**2 <= SIGNIFICANT**2 * information * max(inefficiency / stride, 1):
         return
     # A run that relaxes bends the slope too, but not in its last half as well.
-    slope, later = _slope(pairs), _slope(list(_pairs(simulation, progress >= 0.5)))
+    slope, later = _slope(pairs), _slope(list(_pairs(simulation, states, progress >= 0.5)))
     if min(slope, later) > TOLERATED or max(slope, later) < 1 / TOLERATED:
         raise MBARError(_cause(simulation, slope))
 
 
 def _cause(simulation: Simulation, slope: float) -> str:
+    if not LEAST_NAMED < slope < 1 / LEAST_NAMED:
+        return (
+            "the samples do not follow the energies of the states that they are listed under. "
+            "Check that each window has its own file, and the right column."
+        )
     if simulation.coordinates is None:
         return (
             f"the samples contradict their energies, which would have to be {slope:.2g} times as "
@@ -58,14 +69,14 @@ def _cause(simulation: Simulation, slope: float) -> str:
     ) + next(iter(known), "Check umbrella.units, umbrella.column, the temperature and k's length.")
 
 
-def _pairs(simulation: Simulation, among: Mask) -> Iterator[Pair]:
+def _pairs(simulation: Simulation, states: Pairing, among: Mask) -> Iterator[Pair]:
     energies = simulation.energies
     u, columns = energies.u_kn, {}
     for state in energies.sampled:
         own = energies.columns_of(state)
         kept = own.start + np.flatnonzero(among[own])
         columns[state] = kept[:: len(kept) // MOST_SAMPLES + 1]
-    for i, j in _neighbours(simulation):
+    for i, j in states:
         both = np.r_[columns[i], columns[j]]
         work = u[j, both] - u[i, both]
         is_first, known = np.arange(len(both)) < len(columns[i]), np.isfinite(work)
@@ -74,15 +85,16 @@ def _pairs(simulation: Simulation, among: Mask) -> Iterator[Pair]:
             yield np.clip(work, -FARTHEST, FARTHEST), 1.0 * is_first[known]
 
 
-def _neighbours(simulation: Simulation) -> set[tuple[int, int]]:
+def _pairings(simulation: Simulation) -> list[Pairing]:
     """Umbrella windows may be listed in any order, so each goes with the one most like it."""
     energies, sampled = simulation.energies, simulation.energies.sampled
     if simulation.coordinates is None or len(sampled) < 3:
-        return set(itertools.pairwise(sampled.tolist()))
+        steps = (1, 3, 9) if simulation.complete else (1,)
+        return [tuple(zip(sampled, sampled[step:], strict=False)) for step in steps]
     means = np.array([energies.u_kn[sampled, energies.columns_of(k)].mean(axis=1) for k in sampled])
     apart = abs(means + means.T - np.add.outer(np.diag(means), np.diag(means)))
     others = sampled[np.where(apart > 1e-9, apart, np.inf).argmin(axis=1)]
-    return {(min(pair), max(pair)) for pair in zip(sampled, others, strict=True)}
+    return [tuple({(min(pair), max(pair)) for pair in zip(sampled, others, strict=True)})]
 
 
 def _score(pairs: list[Pair], slope: float) -> tuple[float, float]:

@@ -19,15 +19,15 @@ LONGER = np.geomspace(1.5, 1000, 60)
 
 class Relaxation(NamedTuple):
     chance: float = 1.0  # that noise alone looks as much like one shape
-    cut: float = 0.0  # the part of each series to drop, at most half
+    cut: float = 0.0  # the part of each series to drop
     bias: float = 0.0  # that is left even so, in standard errors
     longer: float = 1.0  # how many times as long a run would leave none
 
 
-def relaxation(sums: Floats) -> Relaxation:
+def relaxation(sums: Floats, most: float) -> Relaxation:
     """Of the total of `sums[series, block]`. A drift that noise hides in each series shows there.
 
-    Every shape, an exponential decay or a jump, counts by how well it fits.
+    Every shape, an exponential decay or a jump, counts by how well it fits. `most` may be cut.
     """
     blocks = sums.shape[1]
     if blocks < FEWEST_BLOCKS or not np.ptp(sums):
@@ -43,7 +43,7 @@ def relaxation(sums: Floats) -> Relaxation:
     left = np.arange(blocks, 0, -1)
     tails = np.cumsum(shapes[:, ::-1], axis=1)[:, ::-1] / np.sqrt(left)  # from each cut on
     bias = np.sqrt(weights @ np.square(tails * (scores / sizes)[:, None]))
-    cut = min(int(np.argmax(np.r_[bias, 0] < NEGLIGIBLE)), blocks // 2)
+    cut = min(int(np.argmax(np.r_[bias, 0] < NEGLIGIBLE)), int(most * blocks))
 
     slow = int(scores[: len(DECAY_TIMES)].argmax())
     time, height = DECAY_TIMES[slow], scores[slow] / sizes[slow] * np.sqrt(blocks)

@@ -5,15 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from hotloop.mbar.checks.overlap import TooShort
-from hotloop.mbar.correlation.relaxation import Relaxation, relaxation
+from hotloop.mbar.correlation.relaxation import relaxation
 from hotloop.mbar.correlation.timeline import MOST_BLOCKS, Timeline
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.frames.origins import Mask
+from hotloop.mbar.frames.simulation import Simulation
 
 BY_CHANCE = 2e-3  # for one shape. With all of them, about 2% of sound calculations are cut
-SURE = 1e-4
+SURE, STILL = 1e-4, 0.05
 MOST_BIAS = 1.5  # standard errors
 MOST_CUT = 0.6
+SHORTEST_JUDGED, FAR_OUTSIDE = 20, 3  # frames; and ranges of the last half, from its middle
 
 
 def settle(timeline: Timeline, influence: Floats, others: Sequence[Floats]) -> tuple[Mask, float]:
@@ -21,24 +23,50 @@ def settle(timeline: Timeline, influence: Floats, others: Sequence[Floats]) -> t
 
     All runs lose as much as the answer needs. One loses more if it, or `others`, still drift.
     """
-    found, start, cut = Relaxation(), 0.0, 0.0
-    for _ in range(3):  # a slow relaxation can hide behind a fast one
-        look = relaxation(_binned(timeline, influence, start))
-        if look.chance > BY_CHANCE:
-            break
-        found = look._replace(longer=start + look.longer * (1 - start))
-        cut = max(cut, start + look.cut * (1 - start))
-        start += look.cut * (1 - start) / 2
-    if found.chance < SURE and found.bias > MOST_BIAS:
-        raise TooShort("they are still relaxing after half their length", found.longer)
-
+    cut, bias = _common_cut(timeline, influence)
     cuts = np.full(len(timeline.lengths), cut)
     for values in influence, *others:
         for series, sums in enumerate(_binned(timeline, values, cut)):
-            own = relaxation(sums[None])
+            own = relaxation(sums[None], (MOST_CUT - cut) / (1 - cut))
             if own.chance < SURE / len(cuts) / (1 + len(others)):
                 cuts[series] = max(cuts[series], cut + own.cut * (1 - cut))
-    return timeline.progress < np.minimum(cuts, MOST_CUT)[timeline.series] - 1e-9, found.bias
+    return timeline.progress < cuts[timeline.series] - 1e-9, bias
+
+
+def outlying_start(simulation: Simulation) -> Mask:
+    """The frames with which a run begins far outside all that its last half visits.
+
+    They could defeat the solve from which the rest of the equilibration is judged.
+    """
+    u_kn, early = simulation.energies.u_kn, np.zeros(len(simulation.origins.state), bool)
+    for state, own in simulation.origins.series():
+        if (length := own.stop - own.start) < SHORTEST_JUDGED:
+            continue
+        near = u_kn[max(state - 1, 0) : state + 2, own]
+        with np.errstate(invalid="ignore"):
+            values = np.r_[near - u_kn[state, own], u_kn[[state], own]]
+            low, high = values[:, length // 2 :].min(axis=1), values[:, length // 2 :].max(axis=1)
+            outside = (abs(values.T - (low + high) / 2) > FAR_OUTSIDE * (high - low) + 1e-3).any(
+                axis=1
+            )
+        early[own.start : own.start + outside.argmin()] = True
+    return early
+
+
+def _common_cut(timeline: Timeline, influence: Floats) -> tuple[float, float]:
+    first = relaxation(_binned(timeline, influence, 0), MOST_CUT)
+    if first.chance > BY_CHANCE:
+        return 0, 0
+    # A slow relaxation can hide behind a fast one, and one of another shape may end sooner.
+    start = min(first.cut / 2, 0.25)
+    later = relaxation(_binned(timeline, influence, start), (MOST_CUT - start) / (1 - start))
+    cut, bias, longer = first.cut, first.bias, first.longer
+    if later.chance < BY_CHANCE:
+        cut, bias = max(cut, start + later.cut * (1 - start)), later.bias
+        longer = max(longer, start + later.longer * (1 - start))
+    if bias > MOST_BIAS and first.chance < SURE and later.chance < STILL:
+        raise TooShort("they are still relaxing after half their length", longer)
+    return cut, min(bias, MOST_BIAS)
 
 
 def _binned(timeline: Timeline, values: Floats, start: float) -> Floats:

@@ -44,6 +44,7 @@ class Simulation:
     complete: bool = True  # whether it has every sample's energy in every state, as MBAR needs
     chosen_ends: tuple[int, int] | None = None  # by the user, or by a program's own convention
     has_unsampled_start: bool = False  # whether time 0 holds only what the run was given
+    equilibration: Integers | int = 0  # frames that were cut, by state
     temperatures: Floats | None = None  # by state, if they differ
 
     @property
@@ -147,6 +148,8 @@ class Simulation:
 
     def beginning_after(self, judged: Origins, early: Mask) -> Self:
         """Without these frames, nor the others that each of their runs saved by then."""
+        if not early.any():
+            return self
         until = np.full((len(self.energies.N_k), judged.repeat().max() + 2), -np.inf)
         np.maximum.at(until, (judged.state[early], judged.repeat()[early]), judged.time[early])
 
@@ -154,7 +157,8 @@ class Simulation:
             repeat = origins.repeat().clip(max=until.shape[1] - 1)
             return origins.time <= until[origins.state, repeat]
 
-        return self.without(lost, EQUILIBRATION)
+        cut = np.bincount(judged.state[early], minlength=len(until))
+        return replace(self.without(lost, EQUILIBRATION), equilibration=self.equilibration + cut)
 
     def coordinates_near(self, edges: list[Floats]) -> Floats:
         """With periodic ones moved by whole periods, to be as near these bins as they can."""

@@ -1,7 +1,7 @@
 """Free energies by MBAR: a loop that runs until it has converged.
 
 python recipes/mbar.py loop=scan
-python recipes/mbar.py input=PATH units=kcal/mol decorrelate=true bootstrap=200
+python recipes/mbar.py input=PATH units=kcal/mol bootstrap=200
 python recipes/mbar.py input=FOLDER 'legs=[complex,solvent]' 'repeats=rep*' skip=100
 """
 

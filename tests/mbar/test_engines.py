@@ -163,7 +163,10 @@ class TestGromacs:
         assert calculate(tmp_path).total == expected
 
     def test_a_lambda_that_moves_is_refused(self, calculate, tmp_path):
-        edit(write_leg(tmp_path) / "dhdl.0.xvg", r'\(K\) .*"', '(K) "')
+        expected = calculate(write_leg(tmp_path)).total
+        edit(tmp_path / "dhdl.0.xvg", r'\(K\) .*"', '(K) "')
+        assert calculate(tmp_path).total == expected
+        edit(tmp_path / "dhdl.0.xvg", " 0.000000 ", " 0.300000 ")
         with pytest.raises(InputError, match="λ moved during the run"):
             calculate(tmp_path)
 

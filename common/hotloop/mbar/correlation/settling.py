@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from hotloop.mbar.checks.overlap import TooShort
-from hotloop.mbar.correlation.relaxation import relaxation
+from hotloop.mbar.correlation.relaxation import Relaxation, relaxation
 from hotloop.mbar.correlation.timeline import MOST_BLOCKS, Timeline
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.frames.origins import Mask
 from hotloop.mbar.frames.simulation import Simulation
 
 BY_CHANCE = 2e-3  # for one shape. With all of them, about 2% of sound calculations are cut
-SURE, STILL = 1e-4, 0.05
+SURE, AGAIN, STILL = 1e-4, 0.02, 0.05
 MOST_BIAS = 1.5  # standard errors
-MOST_CUT = 0.6
+MOST_CUT, LATEST_LOOK = 0.6, 0.5
 SHORTEST_JUDGED, FAR_OUTSIDE = 20, 3  # frames; and ranges of the last half, from its middle
 
 
@@ -54,19 +54,26 @@ def outlying_start(simulation: Simulation) -> Mask:
 
 
 def _common_cut(timeline: Timeline, influence: Floats) -> tuple[float, float]:
-    first = relaxation(_binned(timeline, influence, 0), MOST_CUT)
+    def seen_from(start: float) -> Relaxation:
+        found = relaxation(_binned(timeline, influence, start), (MOST_CUT - start) / (1 - start))
+        cut, longer = (start + part * (1 - start) for part in (found.cut, found.longer))
+        return found._replace(cut=cut, longer=longer)
+
+    first = seen_from(0)
     if first.chance > BY_CHANCE:
         return 0, 0
-    # A slow relaxation can hide behind a fast one, and one of another shape may end sooner.
-    start = min(first.cut / 2, 0.25)
-    later = relaxation(_binned(timeline, influence, start), (MOST_CUT - start) / (1 - start))
-    cut, bias, longer = first.cut, first.bias, first.longer
-    if later.chance < BY_CHANCE:
-        cut, bias = max(cut, start + later.cut * (1 - start)), later.bias
-        longer = max(longer, start + later.longer * (1 - start))
-    if bias > MOST_BIAS and first.chance < SURE and later.chance < STILL:
+    # A slower relaxation can hide behind a fast one, even in the other direction.
+    looks = [first, seen_from(min(first.cut / 2, LATEST_LOOK / 2))]
+    for _ in range(2):
+        cut = max(look.cut for look in looks if look.chance < AGAIN)
+        looks.append(seen_from(min(cut, LATEST_LOOK)))
+    seen = [look for look in looks if look.chance < AGAIN]
+    # One of another shape may end sooner than it seemed to, and then no later look sees it.
+    bias = max(look.bias for look in seen[1:] or seen)
+    if bias > MOST_BIAS and first.chance < SURE and min(x.chance for x in looks[1:]) < STILL:
+        longer = max(look.longer for look in seen)
         raise TooShort("they are still relaxing after half their length", longer)
-    return cut, min(bias, MOST_BIAS)
+    return max(look.cut for look in seen), min(bias, MOST_BIAS)
 
 
 def _binned(timeline: Timeline, values: Floats, start: float) -> Floats:

@@ -11,11 +11,13 @@ import numpy as np
 
 from hotloop.inputs import InputError
 from hotloop.mbar.energies import Floats
+from hotloop.mbar.frames.path import nearest
 from hotloop.mbar.readers.columns import numbers_of
 from hotloop.mbar.readers.outputs import DAMAGED, MOVING, Output
 from hotloop.mbar.units import kt_in
 
 DIFFERENCE, GRADIENT = r"\xD\f{}H \xl\f{}", r"dH/d\xl\f{}"
+ROUNDING = 0.01  # kJ/mol, of a frame's energy in its own state
 _LAMBDAS = r"\(?(-?\d+(?:\.\d+)?(?:, ?-?\d+(?:\.\d+)?)*)\)?\s*"
 
 Columns = list[tuple[str, Floats]]  # each with its legend
@@ -43,8 +45,6 @@ def parse(name: str, lines: Iterable[str], temperature: float) -> Output:
             raise InputError(f"{name} visits states that it has no energies for")
         lambdas = np.array(states)[visited[0][1].astype(int)]
     else:
-        if subtitle and r"\xl" not in subtitle:
-            raise InputError(f"{name} names no state in its subtitle, so {MOVING}")
         sources = [subtitle] if r"\xl" in subtitle else [legend for legend, _ in gradients]
         own = [value for text in sources for value in _lambdas(name, text)]
         lambdas = np.broadcast_to(own, (len(time), len(own)))
@@ -59,6 +59,8 @@ def parse(name: str, lines: Iterable[str], temperature: float) -> Output:
     )
     offset = sum(_filled(column) for _, column in shared)
     u = np.reshape([column for _, column in differences], (len(states), len(time)))
+    if subtitle and r"\xl" not in subtitle and not visited:
+        _require_at_rest(name, u, states, lambdas[:1])
     firsts = sorted({states.index(state) for state in states})  # a path may repeat a state
     words = re.findall(r"(\w+)-lambda", subtitle) or re.findall(r"(\w+)-lambda", header)
     number = re.search(r"state (\d+):", subtitle)
@@ -85,6 +87,15 @@ def _lambdas(name: str, text: str) -> tuple[float, ...]:
 def _filled(column: Floats) -> Floats:
     known = np.isfinite(column)
     return np.where(known, column, column[known].mean() if known.any() else 0)
+
+
+def _require_at_rest(name: str, u: Floats, states: list[tuple[float, ...]], own: Floats) -> None:
+    """With delta-lambda, the subtitle names no state, and the legends the one at the start."""
+    if len(states) > 1 and (row := nearest(own, np.array(states))[0]) >= 0:
+        typical = np.nanmedian(abs(u), axis=1)
+        if typical[row] <= max(ROUNDING, np.delete(typical, row).min() / 20):
+            return
+    raise InputError(f"by the header and the energies of {name}, {MOVING}")
 
 
 def table(name: str, lines: Iterable[str]) -> tuple[str, Floats, Columns, int]:

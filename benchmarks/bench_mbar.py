@@ -47,6 +47,18 @@ from peers.mbar_peers import (
 
 REPLICATES, PYMBAR_REPLICATES = 200, 10
 RIGHT_WITHIN = 1e-4  # kT; a peer that misses by more has not solved the problem
+DECORRELATING = """
+import numpy, pymbar
+from pymbar import timeseries
+u_kn, N_k = (numpy.load({path!r})[key] for key in ("u_kn", "N_k"))
+kept = []
+for k, own in enumerate(numpy.split(numpy.arange(N_k.sum()), N_k.cumsum()[:-1])):
+    work = u_kn[k + 1 if k + 1 < len(N_k) else k - 1, own] - u_kn[k, own]
+    start, g, _ = timeseries.detect_equilibration(work, nskip=10)
+    kept.append(own[start:][timeseries.subsample_correlated_data(work[start:], g)])
+mbar = pymbar.MBAR(u_kn[:, numpy.concatenate(kept)], [*map(len, kept)], initialize="BAR")
+mbar.compute_free_energy_differences()
+"""
 
 
 def ours(u_kn: Any, N_k: Any) -> Any:
@@ -144,13 +156,14 @@ def first_calls(who: str, name: str, slices: int) -> tuple[float, int]:
 
 
 def command(rounds: int) -> None:
-    """The recipe, with its checks, tables and plots, against scripts that only solve."""
+    """The recipe, with its checks, tables and plots, against scripts that do less."""
     path = str(stored_set("abfe_complex"))
     scripts = {
         label: f"import numpy, pymbar; data = numpy.load({path!r}); "
         f"pymbar.MBAR(data['u_kn'], data['N_k']{options}).compute_free_energy_differences()"
         for label, options in (("pymbar", ""), ("pymbar, from BAR", ", initialize='BAR'"))
     }
+    scripts = {"pymbar, decorrelating": DECORRELATING.format(path=path)} | scripts
     race_commands("mbar", [f"input='{path}'"], scripts, rounds)
 
 

@@ -23,6 +23,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "independent": {"relaxes": False, "correlated": False},
     "correlated": {"relaxes": False},
     "exchanging": {"relaxes": False, "exchanges": True},
+    "relaxing in up to 8%": {"slowest": 0.08},
     "relaxing": {},
     "relaxing and exchanging": {"exchanges": True},
 }
@@ -38,7 +39,12 @@ class Tally(NamedTuple):
 
 
 def trial(
-    seed: int, *, relaxes: bool = True, correlated: bool = True, exchanges: bool = False
+    seed: int,
+    *,
+    relaxes: bool = True,
+    slowest: float = 0.5,
+    correlated: bool = True,
+    exchanges: bool = False,
 ) -> Simulation:
     """3 to 10 states, with 1 to 3 runs each of 200 to 5,000 frames.
 
@@ -54,7 +60,7 @@ def trial(
     time = np.arange(int(between(200, 5000)), dtype=float)
     lambdas, shift = np.linspace(0, 1, states)[:, None], generator.uniform(0.5, 2.5)
     memory, offset = np.exp(-1 / between(0.3, 30)) * correlated, generator.uniform(-3, 3) * relaxes
-    decay, runs = np.exp(-time / len(time) / between(0.01, 0.5)), states * repeats
+    decay, runs = np.exp(-time / len(time) / between(0.01, slowest)), states * repeats
     starts = offset * (generator.normal(size=(runs, 1)) if generator.random() < 0.3 else 1)
 
     kicks = generator.normal(size=(runs, len(time)))

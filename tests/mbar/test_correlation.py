@@ -165,7 +165,7 @@ def test_a_run_as_long_as_it_was_told_gives_the_truth():
 @pytest.mark.slow
 def test_one_error_bar_covers_the_truth_as_often_as_it_should():
     """benchmarks/bench_mbar.py has each kind apart, on many more seeds."""
-    relaxing = [kind for kind in KINDS.values() if kind.get("relaxes", True)]
+    relaxing = [kind for kind in KINDS.values() if kind.get("relaxes", "slowest" not in kind)]
     sound = [kind for kind in KINDS.values() if kind not in relaxing]
     for kinds in sound, relaxing:
         found = tally(trial(seed, **kinds[seed % len(kinds)]) for seed in range(5000, 5400))

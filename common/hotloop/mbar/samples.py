@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from hotloop.mbar.energies import Energies, Floats
-from hotloop.mbar.threads import in_threads
 
 GPU_BLOCK = 2**25  # numbers, at most
 FAINT = -300  # the log of a factor that counts only if f moves far from the first guess
@@ -44,16 +43,13 @@ def pack(energies: Energies, guess: Floats, weights: Floats | None = None) -> Sa
     roots[blocks - 1] = 0
 
     rows = sampled if len(sampled) < len(u_kn) else slice(None)  # a slice does not copy
-
-    def fill(index: int) -> None:
+    for index, block in enumerate(blocked[:blocks]):
         part = slice(index * width, (index + 1) * width)
         u = u_kn[:, part if kept is None else kept[part]][rows]
-        logs = np.subtract(guess[:, None], u, out=blocked[index, : len(u), : u.shape[1]])
+        logs = np.subtract(guess[:, None], u, out=block[: len(u), : u.shape[1]])
         logs -= logs.max(axis=0)
         if on_cpu:
             np.exp(logs, out=logs, where=logs > FAINT)
-
-    in_threads(fill, range(blocks))
     roots.reshape(-1)[:count] = 1 if weights is None else np.sqrt(weights[kept])
 
     counts = np.zeros(states)

@@ -69,11 +69,11 @@ def _common_cut(timeline: Timeline, influence: Floats) -> tuple[float, float]:
         looks.append(seen_from(min(cut, LATEST_LOOK)))
     seen = [look for look in looks if look.chance < AGAIN]
     # One of another shape may end sooner than it seemed to, and then no later look sees it.
-    bias = max(look.bias for look in seen[1:] or seen)
-    if bias > MOST_BIAS and first.chance < SURE and min(x.chance for x in looks[1:]) < STILL:
-        longer = max(look.longer for look in seen)
-        raise TooShort("they are still relaxing after half their length", longer)
-    return max(look.cut for look in seen), min(bias, MOST_BIAS)
+    goes_on = min(look.chance for look in looks[1:]) < STILL
+    slow = [look for look in seen[0 if goes_on else 1 :] if look.chance < SURE]
+    if longer := [look.longer for look in slow if look.bias > MOST_BIAS]:
+        raise TooShort("they are still relaxing after half their length", max(longer))
+    return max(look.cut for look in seen), min(max(look.bias for look in seen), MOST_BIAS)
 
 
 def _binned(timeline: Timeline, values: Floats, start: float) -> Floats:

@@ -10,7 +10,7 @@ from hotloop.mbar.correlation.variance import errors_of_pairs, is_correlated, lo
 from hotloop.mbar.energies import Floats
 from hotloop.mbar.estimators.curves import Curve
 
-FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 1.7, 20  # frames in a run
+FEWEST_INDEPENDENT, ENOUGH_INDEPENDENT = 1.35, 20  # frames in a run
 SHORTEST, FEWEST_JUDGED = 10, 30  # frames in the longest run, and in all
 
 

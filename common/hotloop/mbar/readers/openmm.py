@@ -18,6 +18,7 @@ from hotloop.mbar.units import agreed_temperature
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MAX_STATE_BYTES = 2**28
+MOST_COMPONENTS = 4
 UNWRITTEN = 9.9e36  # NetCDF's fill value
 
 
@@ -82,6 +83,8 @@ def read_netcdf(path: Path, temperature: float | None) -> Simulation:
     lambdas = {
         key.removeprefix("lambda_"): x for key, x in changing.items() if key != "temperature"
     }
+    if len(lambdas) > MOST_COMPONENTS:  # OpenFE has nine, which follow one λ
+        lambdas = {"mean": np.mean([*lambdas.values()], axis=0)}
     if temperatures is None:
         temperature = agreed_temperature(settings[0].get("temperature"), temperature)
     note = f"Read {iterations:,} iterations of {replicas} replica{'s' * (replicas > 1)}"

@@ -34,7 +34,7 @@ def accuracy(args: argparse.Namespace) -> None:
         (kl, bmd), errors = target.kl_and_bmd(), []
         for seed in range(args.seeds):
             generator = np.random.default_rng([seed, 1])
-            flow, found = fit(target.chain(target.draw(generator, ROWS)[0]), seed)
+            flow, found, _ = fit(target.chain(target.draw(generator, ROWS)[0]), seed)
             x, log_prob = target.draw(generator, TEST_ROWS)
             assert found.kl and found.bmd
             excess = (log_prob - flow.log_prob(x)).mean()

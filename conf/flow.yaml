@@ -3,14 +3,14 @@ defaults:
   - training
   - _self_
 
-# A sampler's root, file or folder; a text table; or an .npz.
+# A sampler's root, file or folder; a text table; an .npz; or a list of chains' files.
 input: null  # a curved density in two dimensions
 params: null  # as in [a,b]; by default, all that were sampled
 priors: null  # as in {a:[0,1],b:{mean:0,std:2}}; by default, from the chain's own files
 prior: null  # its chain or its saved flow; or nested, or declared; by default, whichever serves
 weight: null  # the column, if it has an unusual name
 log_weight: null  # the column, if it holds logarithms of the weights
-burn_in: 0  # dropped from each chain: a fraction, or a number of rows
+burn_in: auto  # or a fraction of each chain, or a number of rows; stuck chains then stay
 test_chains: []  # numbers of chains to score, and not to fit
 skip_chains: []  # numbers of chains to leave out
 temperature: null  # from which the chain is cooled; by default, from its own files

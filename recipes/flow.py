@@ -1,7 +1,7 @@
 """Fit a normalizing flow to posterior samples: many small models, stopped early, in one program.
 
 python recipes/flow.py loop=scan
-python recipes/flow.py input=CHAIN 'params=[a,b,c]' burn_in=0.3
+python recipes/flow.py input=CHAIN 'params=[a,b,c]'
 """
 
 from functools import partial
@@ -23,7 +23,7 @@ Metrics = dict[str, jax.Array]
 
 
 class Config(TrainingConfig, Settings):
-    input: str | None
+    input: str | list[str] | None
     batch_size: BatchSize
     objective: Literal["valid_nll"] = "valid_nll"
 

@@ -18,6 +18,8 @@ from hotloop.flows.flow import Flow
 from hotloop.flows.readers import objects
 from hotloop.flows.readers.sampled_prior import with_prior
 from hotloop.flows.readers.table import LOG_LIKELIHOOD, Table
+from hotloop.flows.results import limits
+from hotloop.flows.results.estimates import Estimate
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
 from hotloop.inputs import InputError, NonNegative, Positive
@@ -51,8 +53,8 @@ def fit(
     """A flow with its `statistics`. A later fit of the same shape compiles nothing.
 
     Args:
-        samples: an array with a row for each, a data frame, a dict, a path, or an object of
-            anesthetic, GetDist or ArviZ. Keep the sampler's order.
+        samples: an array with a row for each, a data frame, a dict, one path or several, or an
+            object of anesthetic, GetDist, ArviZ or dynesty. Keep the sampler's order.
         weights: one for each row, or the name of a column.
         names: of an array's columns; or, if they have names, those to fit.
         priors: by name or in order, each as in the recipe, or a frozen distribution of SciPy.
@@ -60,8 +62,8 @@ def fit(
         log_likelihood: of each row, or the name of a column, for the evidence.
         settings: the recipe's other keys, such as `burn_in` or `layers`.
     """
-    is_path = isinstance(samples, str | os.PathLike)
-    table = readers.read_table(os.fspath(samples)) if is_path else objects.table_of(samples)
+    paths = _paths(samples)
+    is_path, table = bool(paths), readers.read_table(paths) if paths else objects.table_of(samples)
     if names is not None:
         names = [names] if isinstance(names, str) else list(map(str, names))
         if not is_path and objects.has_no_names(samples):
@@ -100,9 +102,10 @@ def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
     if sorted(names) == sorted(flow.names):
         return flow.reordered(names)
     table = objects.from_flow(flow, flow.sample(DRAWN, seed), np.ones(DRAWN))
-    keywords, whole = _checked({"params": names}), flow.statistics
+    keywords, whole = _checked({"params": names, "burn_in": 0}), flow.statistics
     chain = replace(keywords.apply(table), log_evidence=flow.log_evidence)
-    chain = replace(chain, cuts=whole.cuts if whole else [])
+    if whole:
+        chain = replace(chain, cuts=whole.cuts, unconverged=next(iter(whole.faults), None))
     prior = marginal(flow.prior, names, seed + 1) if flow.prior else None
     part = fit_chain(chain, prior, keywords, seed)
     if not (whole and part.statistics):
@@ -111,6 +114,19 @@ def marginal(flow: Flow, names: Sequence[str], seed: int = 0) -> Flow:
     messages = list(dict.fromkeys(whole.warnings + part.statistics.warnings))
     summary = replace(part.statistics, log_evidence=whole.log_evidence, warnings=messages)
     return replace(part, statistics=summary.worth(whole.effective_rows))
+
+
+def savage_dickey(flow: Flow, at: Mapping[str, float], seed: int = 0) -> Estimate:
+    """The log Bayes factor of the model that fixes these parameters, against the flow's.
+
+    It holds if their prior is independent of the other parameters'.
+    """
+    if unknown := [name for name in at if name not in flow.names]:
+        raise InputError(f"{flow} has no parameter {unknown[0]}")
+    part = marginal(flow, list(at), seed)
+    if part.statistics and part.statistics.cuts and not part.prior_offset:
+        raise InputError(f"the prior is not the declared one: {'; '.join(part.statistics.cuts)}")
+    return limits.log_density_ratio(part, at)
 
 
 def fit_chain(chain: Chain, prior: Chain | Flow | None, keywords: Keywords, seed: int) -> Flow:
@@ -137,6 +153,15 @@ def trainer(keywords: Keywords, seed: int) -> Callable[[str, Best, Data, float],
 def warn(messages: list[str]) -> None:
     for message in messages:
         warnings.warn(message, FitWarning, stacklevel=3)
+
+
+def _paths(samples: Any) -> readers.Place | None:
+    if isinstance(samples, str | os.PathLike):
+        return os.fspath(samples)
+    is_list = isinstance(samples, list | tuple) and isinstance(
+        next(iter(samples), 0), str | os.PathLike
+    )
+    return list(map(os.fspath, samples)) if is_list else None
 
 
 def _aligned(values: Any, samples: Any) -> Any:

@@ -43,6 +43,8 @@ class Chain:
     run: NestedRun | None = None
     assumed: str | None = None  # a note on ranges that were taken as uniform priors
     cuts: list[str] = field(default_factory=list)  # signs that the prior is not `priors`
+    prior_offset: Estimate | None = None  # by which the cuts raise the log-prior, if that is known
+    unconverged: str | None = None  # the sign of it
 
     @property
     def bounds(self) -> Floats:

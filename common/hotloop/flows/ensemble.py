@@ -113,7 +113,8 @@ class Ensemble:
         _, _, loc, scale = map(np.array, zip(*self._unboundings, strict=True))
         members = jax.tree.map(by_cluster, Members(mean[..., None], cholesky, params))
         about = self.chain.names, self.chain.priors, self.chain.log_evidence
-        return Flow(*about, maf, self.masses, loc, scale, members, self.layout, self.chain.latex)
+        flow = Flow(*about, maf, self.masses, loc, scale, members, self.layout, self.chain.latex)
+        return replace(flow, prior_offset=self.chain.prior_offset)
 
     def _prepare(self, index: int, cluster: Cluster) -> list[Data]:
         weights: Floats = self.chain.weights[cluster.rows] * cluster.shares

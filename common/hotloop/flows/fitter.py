@@ -1,7 +1,8 @@
 """One chain's fit, from its first parameters to a flow with its statistics."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from hotloop.flows.results.estimates import Estimate
 from hotloop.flows.results.statistics import Statistics, analyse
 from hotloop.flows.settings import Settings
 from hotloop.flows.stopping import Best
+from hotloop.inputs import InputError
 from hotloop.loop import Chunk, NonFiniteError, Status
 
 LONG = 1000  # steps, after which a misfit is the model's fault, and not that of a short run
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 class Fitted(NamedTuple):
     flow: Flow
     statistics: Statistics
+    ensemble: Ensemble
 
 
 class Fitter:
@@ -61,44 +64,68 @@ class Fitter:
         prior = self._fit_prior(self.prior, train) if isinstance(self.prior, Chain) else self.prior
         fitted = self._analysed(replace(self.flow(last), prior=prior))
         ran_long = last.status is Status.STEPS and last.step >= LONG
-        if self.settings.grow and (ran_long or last.status is Status.CONVERGED):
+        may_grow = self.settings.grow and not self.ensemble.chain.unconverged
+        if (
+            may_grow
+            and fitted.statistics.is_stiff
+            and (ran_long or last.status is Status.CONVERGED)
+        ):
             fitted = self._grown(fitted, train)
-        flow, statistics = self._levelled(fitted)
+        flow, statistics, ensemble = self._levelled(fitted)
         if statistics.log_evidence:
             flow = replace(flow, log_evidence=statistics.log_evidence.value)
-        return Fitted(replace(flow, statistics=statistics.summary(self.ensemble.chain)), statistics)
+        summary = statistics.summary(self.ensemble.chain)
+        return Fitted(replace(flow, statistics=summary), statistics, ensemble)
 
-    def _analysed(self, flow: Flow) -> Fitted:
-        return Fitted(flow, analyse(self.ensemble, flow, self.seed))
+    def _analysed(self, flow: Flow, ensemble: Ensemble | None = None) -> Fitted:
+        ensemble = ensemble or self.ensemble
+        return Fitted(flow, analyse(ensemble, flow, self.seed), ensemble)
 
     def _grown(self, fitted: Fitted, train: Train) -> Fitted:
-        for number, model in enumerate(growth.larger(self.model), start=1):
-            if not fitted.statistics.is_stiff:
-                break
-            log.info("Trying %s, as held-out rows ask for more", growth.described(model))
+        for number, (model, ensemble, words) in enumerate(self._larger(), start=1):
+            log.info("Trying %s, as held-out rows ask for more", words)
+            start = Best.starting_at(*ensemble.init(model)), ensemble.data_for(model)
             try:
-                last = train(f"larger_{number}", *self.start(model), growth.RESTRAINT)
+                last = train(f"larger_{number}", *start, growth.RESTRAINT)
             except NonFiniteError:
                 continue
             if last is None:
                 break
-            flow = self.ensemble.flow(model, last.state.best.params)
-            flow = replace(flow, prior=fitted.flow.prior)
-            grown = self._analysed(flow)
+            flow = replace(ensemble.flow(model, last.state.best.params), prior=fitted.flow.prior)
+            grown = self._analysed(flow, ensemble)
             gain = fitted.statistics.valid_nll.value - grown.statistics.valid_nll.value
             if gain > 0:
-                note = f"The flow grew to {growth.described(model)}, which gained {gain:.3f} nats."
-                grown.statistics.notes.append(note)
+                grown.statistics.notes.append(
+                    f"The flow grew to {words}, which gained {gain:.3f} nats."
+                )
                 fitted = grown
+            if not fitted.statistics.is_stiff:
+                break
         return fitted
+
+    def _larger(self) -> Iterator[tuple[Model, Ensemble, str]]:
+        """Larger networks; and then the first again, on each of many pieces of the posterior."""
+        for model in growth.larger(self.model):
+            yield model, self.ensemble, growth.described(model)
+        chain, settings = self.ensemble.chain, self.settings
+        for count in (
+            growth.pieces(chain, len(self.ensemble.clusters)) if settings.clusters == "auto" else ()
+        ):
+            quiet = replace(chain, warnings=[])  # the user asked for none of these clusters
+            shape = count, settings.ensemble, settings.batch_size
+            with suppress(InputError):  # too large, or a piece is flat
+                ensemble = Ensemble(quiet, *shape, self.seed, self.ensemble.layout)
+                ensemble.chain = chain
+                yield self.model, ensemble, f"{len(ensemble.clusters)} clusters"
 
     def _levelled(self, fitted: Fitted) -> Fitted:
         """A nested run's likelihoods give the prior's density wherever the posterior is."""
-        run, kl = self.ensemble.chain.run, fitted.statistics.kl
+        run, kl = self.ensemble.chain.run, fitted.statistics.unchecked_kl
         if not (run and run.is_trusted and kl and fitted.statistics.is_whole):
             return fitted
-        offset = Estimate(kl.value - run.kl.value, run.kl.error)
-        levelled = self._analysed(replace(fitted.flow, prior_offset=offset))
+        before = fitted.flow.prior_offset.value if fitted.flow.prior_offset else 0
+        offset = Estimate(before + kl.value - run.kl.value, run.kl.error)
+        levelled = self._analysed(replace(fitted.flow, prior_offset=offset), fitted.ensemble)
         levelled.statistics.notes[:] = [
             *fitted.statistics.notes,
             f"KL and BMD are from the run's own likelihoods, which move the log-prior by {offset}.",
@@ -117,7 +144,8 @@ class Fitter:
         self.ensemble.chain.warnings.extend(
             f"in the prior, {warning}"
             for warning in flow.statistics.warnings
-            if f"in the prior, {warning}" not in self.ensemble.chain.warnings  # a sweep shares it
+            if not flow.statistics.faults
+            and f"in the prior, {warning}" not in self.ensemble.chain.warnings  # a sweep shares it
         )
         return flow
 

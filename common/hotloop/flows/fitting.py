@@ -21,7 +21,7 @@ from hotloop.run import Recorder, Start
 class Fits:
     """A `Fitter` for each seed of a sweep. `kind` is the class of the MAF."""
 
-    def __init__(self, path: str | None, settings: Settings, kind: type[Any]) -> None:
+    def __init__(self, path: readers.Place | None, settings: Settings, kind: type[Any]) -> None:
         chain_for = readers.reader(path, settings)
         prepared = cache(lambda chain: with_prior(chain, settings.prior, settings))
         layout = layout_for(prepared(chain_for(0))[0], settings)  # one, as seeds share a program
@@ -46,9 +46,8 @@ class Fits:
             return _train_part(run, name, loop, start, fitter.settings.every)
 
         storage.save(fitter.flow(run.last), run.folder)  # in case what follows is cut short
-        flow, statistics = fitter.conclude(run.last, train)
+        flow, statistics, ensemble = fitter.conclude(run.last, train)
         storage.save(flow, run.folder)
-        ensemble = fitter.ensemble
         run.show(report.summary(ensemble, statistics))
         corner = plots.corner_drawing(ensemble.chain, statistics.samples, ensemble.layout)
         run.finish(report.result(ensemble, statistics), corner=corner)

@@ -22,6 +22,8 @@ from hotloop.flows.unbounding import Unbounding
 
 Model = MAF | TruncatedMAF
 
+COARSEST = 0.02  # standard deviations between neighbouring numbers
+PROBIT_MARGIN = 0.02  # deviations beside a bound, in which a probit's density would be wild
 BLOCK = 2**17  # hidden values that NumPy works on at once, to stay in the cache
 
 
@@ -165,7 +167,7 @@ class Flow:
 
     def log_prob_of_members(self, x: Array) -> Array:
         """Of shape (C, E, rows), for rows within the bounds."""
-        z, log_slopes = self._whitened(x, self.layout.margin)
+        z, log_slopes = self._whitened(x, self.layout.margin or PROBIT_MARGIN)
         log_det = np.log(np.diagonal(self._whitening, 0, -2, -1)).sum(-1, keepdims=True)
         log_det = log_det + log_slopes.sum(-2)[:, None] + self.layout.log_slope(x)
         z = z.astype(self.precision, copy=False) if isinstance(z, np.ndarray) else z
@@ -257,12 +259,30 @@ class Flow:
     def _whitening(self) -> Floats:
         return np.linalg.inv(self.members.cholesky)
 
+    def _require_digits(self, x: Any) -> None:
+        """A GPS time in float32 is good to two minutes."""
+        leaves = [leaf for leaf in jax.tree.leaves(x) if isinstance(leaf, jax.Array)]
+        if leaves and self._too_precise and any(leaf.dtype != np.float64 for leaf in leaves):
+            raise ValueError(
+                f"float32 has too few digits for {', '.join(self._too_precise)}. Call "
+                'jax.config.update("jax_enable_x64", True) first, or use NumPy\'s arrays and seeds'
+            )
+
+    @cached_property
+    def _too_precise(self) -> list[str]:
+        """The parameters whose narrowest cluster float32 would blur."""
+        order = self.layout.order(len(self.names))
+        spread = (self.scale[:, None] * np.diagonal(self.members.cholesky, 0, -2, -1)).min((0, 1))
+        grain = np.spacing(abs(self.loc).max(0).astype(np.float32))
+        return [self.names[order[i]] for i in np.flatnonzero(grain > COARSEST * spread)]
+
     def _points(self, x: Any) -> Array:
         if hasattr(x, "keys"):  # a data frame or a dict
             if missing := [name for name in self.names if name not in x]:
                 raise ValueError(f"there is no column {missing[0]}; pass an array to go by order")
             xp = namespace(x[self.names[0]])
             x = xp.stack([xp.asarray(x[name]) for name in self.names], -1)
+        self._require_digits(x)
         traced = isinstance(x, list | tuple) and any(isinstance(item, jax.Array) for item in x)
         x = (jnp if traced else namespace(x)).asarray(x, dtype=float)
         if len(self.names) == 1 and x.shape[-1:] != (1,):

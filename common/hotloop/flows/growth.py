@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from hotloop.flows.chain import Chain
 from hotloop.flows.flow import Model
 from hotloop.flows.maf import MAF
 from hotloop.flows.truncated import TruncatedMAF
 
 BINS = 8
 RESTRAINT = 4  # times the weight decay; without it, a larger model only overfits sooner
+MOST_PIECES, ROWS_A_PIECE = 12, 50  # effective rows, for each parameter
 MOST_LAYERS = 64
 MOST_SPLINED = 6  # dimensions, past which splines cost far more than they gain
 
@@ -26,6 +28,12 @@ def _larger_mafs(maf: MAF) -> list[MAF]:
     if maf.bins or maf.dimensions > MOST_SPLINED:
         return deeper
     return [*deeper, replace(maf, bins=BINS)]
+
+
+def pieces(chain: Chain, clusters: int) -> list[int]:
+    """How many clusters to try. Rings and stripes are simple piece by piece."""
+    most = min(MOST_PIECES, int(chain.effective_size / (ROWS_A_PIECE * len(chain.names))))
+    return [most] if most > clusters else []
 
 
 def for_sharp_edges(model: Model) -> Model:

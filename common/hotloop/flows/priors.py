@@ -109,6 +109,16 @@ class Prior(BaseModel):
             return self._scipys_log_prob(x) - math.log(self._mass())
         return xp.full_like(x, -math.log(self.high - self.low))
 
+    def quantile(self, share: Floats) -> Floats:
+        if self.kind == "uniform":
+            return self.low + share * (self.high - self.low)
+        if self.kind == "loguniform":
+            return self.low * (self.high / self.low) ** share
+        normal = ("loc", self.mean or 0.0), ("scale", self.std or 1.0)
+        frozen = _frozen("norm", normal) if self.std else _frozen(self.kind, self.arguments)
+        below, up_to = frozen.cdf([self.low, self.high])
+        return frozen.ppf(below + share * (up_to - below))
+
     def _scipys_log_prob(self, x: Array) -> Array:
         """JAX cannot call SciPy, so it interpolates between quantiles."""
         frozen, xp = _frozen(self.kind, self.arguments), namespace(x)
@@ -142,7 +152,10 @@ def bounds_of(priors: Iterable[Prior]) -> Floats:
 def _frozen(name: str, arguments: tuple[tuple[str, float], ...]) -> Any:
     from scipy import stats  # slow to load
 
-    if not isinstance(family := getattr(stats, name, None), stats.rv_continuous):
+    from hotloop.flows import families
+
+    family = getattr(stats, name, None) or families.family(name)
+    if not isinstance(family, stats.rv_continuous):
         raise ValueError(f"{name} is not gaussian, unknown, or a continuous one of scipy.stats")
     try:
         frozen = family(**dict(arguments))

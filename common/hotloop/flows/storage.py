@@ -17,7 +17,7 @@ from hotloop.flows.truncated import TruncatedMAF
 from hotloop.inputs import InputError
 from hotloop.reading import Archive, open_npz, parse_description
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "flow.npz"
 MAX_NUMBERS = 2**28  # in one array
 

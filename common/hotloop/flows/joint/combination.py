@@ -16,7 +16,6 @@ from hotloop.flows.joint.shift import parameter_shift
 from hotloop.flows.readers import objects
 from hotloop.flows.results import plots
 from hotloop.flows.results.estimates import Estimate, Summary
-from hotloop.flows.results.information import DOUBTFUL_PRIOR
 from hotloop.inputs import InputError
 from hotloop.plots.painter import Drawing
 
@@ -34,14 +33,15 @@ class Joint:
     mean: Floats
     mean_error: Floats
     std: Floats
-    log_r: Estimate  # the joint evidence, over the product of the two
+    log_r: Estimate | None  # the joint evidence, over the product of the two
     log_evidence: Estimate | None  # if both flows have theirs
-    log_suspiciousness: Estimate
-    dimensionality: Estimate  # that the two have in common
+    log_suspiciousness: Estimate | None
+    dimensionality: Estimate | None  # that the two have in common
     tension: Estimate | None  # by the suspiciousness, in standard deviations
-    shift: Estimate  # in standard deviations
+    shift: Estimate | None  # in standard deviations
     notes: list[str]
     warnings: list[str]
+    faults: list[str]  # why it has none of those figures
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,7 +50,7 @@ class Joint:
     @cached_property
     def flow(self) -> Flow:
         """Fitted to the samples when first asked for: to save, or to combine with a third."""
-        first, keywords = self.parts[0], Keywords(params=list(self.names))
+        first, keywords = self.parts[0], Keywords(params=list(self.names), burn_in=0)
         x = first.layout.wrapped(self.samples, first.bounds)
         order = np.random.default_rng(0).permutation(len(x))  # they came a proposal at a time
         table = objects.from_flow(first, x[order], self.weights[order])
@@ -68,7 +68,10 @@ class Joint:
             kl = Estimate(summary.kl.value - offset.value, np.hypot(summary.kl.error, offset.error))
             summary = replace(summary, kl=kl)
         cuts = [] if flow.prior else [cut for each in own for cut in each.cuts]
-        return replace(summary, cuts=cuts, warnings=self.warnings + summary.warnings)
+        if self.log_r is None:
+            summary = replace(summary, kl=None, bmd=None)
+        faults = self.faults + summary.faults
+        return replace(summary, cuts=cuts, faults=faults, warnings=self.warnings + summary.warnings)
 
     def corner(self, labels: tuple[str, str] = ("A", "B")) -> "Figure":
         return self.drawing(labels)()
@@ -89,11 +92,13 @@ def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
     notes: list[str] = []
     evidences = _evidences(a, b)
     a, b = _on_common_ground(a, b, seed, notes)
+    faults = _faults(a, b)
     unlike = _unlike_priors(a, b)
-    evidences = [] if unlike else evidences
     best = max(a, b, key=lambda flow: (bool(flow.prior), bool(flow.prior_offset)))
     a = replace(a, prior=best.prior, prior_offset=best.prior_offset)
-    warnings = unlike + _doubts(a, b)
+    no_ratio = faults + unlike + _cuts(a, b)
+    warnings = [f"there is no log R or suspiciousness, as {fault}" for fault in faults + unlike]
+    warnings += [f"there is no log R, as {cut}" for cut in _cuts(a, b)] + _doubts(a, b)
     points, log_proposal = product.draw(a, b, np.random.default_rng(seed))
     product_of = Weighted.of(points.x, points.log_product - np.maximum(log_proposal, -1e300))
     warnings += product_of.doubts()
@@ -108,7 +113,7 @@ def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
     std = np.average((points.x - mean) ** 2, 0, weights) ** 0.5
     shift = parameter_shift(a, b, seed, warnings)
     warn(warnings)
-    return Joint(
+    joint = Joint(
         parts=(a, b),
         samples=points.x,
         weights=weights / weights.sum(),
@@ -123,7 +128,13 @@ def combine(a: Flow, b: Flow, seed: int = 0) -> Joint:
         shift=shift,
         notes=notes,
         warnings=warnings,
+        faults=faults,
     )
+    if no_ratio:
+        joint = replace(joint, log_r=None, log_evidence=None)
+    if faults or unlike:
+        joint = replace(joint, log_suspiciousness=None, dimensionality=None, tension=None)
+    return replace(joint, shift=None) if faults else joint
 
 
 def _on_common_ground(a: Flow, b: Flow, seed: int, notes: list[str]) -> tuple[Flow, Flow]:
@@ -157,22 +168,32 @@ def _unlike_priors(a: Flow, b: Flow) -> list[str]:
     gaps = (a.log_prior(x := flow.sample(2000, 0)) - b.log_prior(x) for flow in (a, b))
     if (gap := max(abs(np.median(each)) for each in gaps)) <= 0.5:
         return []
+    return [f"the two flows' priors differ by {gap:.1f} nats. Fit both with the same prior"]
+
+
+def _faults(a: Flow, b: Flow) -> list[str]:
     return [
-        f"the two flows' priors differ by {gap:.1f} nats, so there is no joint evidence, and log R "
-        "holds for only one of them. Fit both with the same prior"
+        f"in the {which} flow, {fault}"
+        for which, flow in (("first", a), ("second", b))
+        for fault in (flow.statistics.faults if flow.statistics else [])
     ]
+
+
+def _cuts(a: Flow, b: Flow) -> list[str]:
+    """A cut changes the prior's level, on which log R depends and the suspiciousness does not."""
+    cuts = dict.fromkeys(cut for flow in (a, b) if flow.statistics for cut in flow.statistics.cuts)
+    if not cuts or a.prior or a.prior_offset:
+        return []
+    return [f"the prior is not the declared one: {'; '.join(cuts)}. Fit either with prior=CHAIN"]
 
 
 def _doubts(a: Flow, b: Flow) -> list[str]:
     doubts = [
         f"in the {which} flow, {warning}"
         for which, flow in (("first", a), ("second", b))
-        for warning in (flow.statistics.warnings if flow.statistics else [])
-        if DOUBTFUL_PRIOR not in warning
+        if flow.statistics and not (flow.statistics.faults or flow.statistics.cuts)
+        for warning in flow.statistics.warnings
     ]
-    cuts = dict.fromkeys(cut for flow in (a, b) if flow.statistics for cut in flow.statistics.cuts)
-    if cuts and not (a.prior or a.prior_offset):
-        doubts.append(f"log R is {DOUBTFUL_PRIOR}: {'; '.join(cuts)}. Fit either with prior=CHAIN")
     if min(len(flow.each_member()) for flow in (a, b)) < 2:
         doubts.append("a flow has one member, so the errors leave out the noise of its chain")
     return doubts

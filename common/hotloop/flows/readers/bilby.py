@@ -4,6 +4,7 @@ import ast
 import gzip
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from hotloop.flows.readers.table import Table
 from hotloop.inputs import InputError, first_line
 from hotloop.reading import MAX_WHOLE_TEXT_BYTES
 
+_MASSES = "chirp_mass", "mass_ratio"
+_DISTANCES = {"UniformSourceFrame": "source_frame", "UniformComovingVolume": "comoving_volume"}
 _KEYS = (
     *("search_parameter_keys", "priors", "use_ratio"),
     *("log_evidence", "log_evidence_err", "log_noise_evidence"),
@@ -52,7 +55,9 @@ def _table(columns: dict[str, Any], result: Mapping[str, Any]) -> Table:
     sampled = [name for name in result.get("search_parameter_keys") or () if name in columns]
     table = arrays.from_arrays({name: columns[name] for name in sampled} | columns)
     if sampled:
+        table.parameters |= set(sampled)
         table.derived |= set(table.columns) - set(sampled)
+    table.weights = np.ones(len(table))
     if math.isfinite(log_evidence := _number(result.get("log_evidence"))):
         table.log_evidence = log_evidence
         error = _number(result.get("log_evidence_err"))
@@ -61,11 +66,11 @@ def _table(columns: dict[str, Any], result: Mapping[str, Any]) -> Table:
         noise = _number(result.get("log_noise_evidence"))
         table.columns["log_likelihood"] = table.columns["log_likelihood"] + np.nan_to_num(noise)
 
-    priors = result.get("priors")
+    priors, limits = result.get("priors"), {}
     for name, entry in priors.items() if isinstance(priors, Mapping) else ():
         kind, arguments = _call(entry)
         if kind == "Constraint":
-            table.cuts.append(f"bilby has a constraint on {name}")
+            limits[name] = _number(arguments.get("minimum")), _number(arguments.get("maximum"))
         elif name in table.columns:
             try:
                 table.priors[name] = Prior.model_validate(_prior(kind, arguments))
@@ -73,7 +78,29 @@ def _table(columns: dict[str, Any], result: Mapping[str, Any]) -> Table:
                 table.priors[name] = Prior()
             if isinstance(label := arguments.get("latex_label"), str) and label.count("$") == 2:
                 table.latex[name] = label.split("$")[1]
+    _add_constraints(table, limits)
     return table
+
+
+def _add_constraints(table: Table, limits: Mapping[str, tuple[float, float]]) -> None:
+    """What those on a binary's masses leave of its prior can be worked out."""
+    pair = [table.priors.get(name, Prior()) for name in _MASSES]
+    share = None
+    if (
+        limits
+        and limits.keys() <= {"mass_1", "mass_2", "total_mass"}
+        and all(p.known for p in pair)
+    ):
+        chirp, ratio = np.meshgrid(*(p.quantile((np.arange(1000) + 0.5) / 1000) for p in pair))
+        first = chirp * (1 + ratio) ** 0.2 / ratio**0.6
+        masses = {"mass_1": first, "mass_2": first * ratio, "total_mass": first * (1 + ratio)}
+        inside = [
+            (low < masses[name]) & (masses[name] < high) for name, (low, high) in limits.items()
+        ]
+        share = float(np.all(inside, axis=0).mean())
+    if share != 1:
+        table.cuts += [f"bilby has a constraint on {name}" for name in limits]
+        table.prior_share = (set(_MASSES), share) if share else None
 
 
 def _call(entry: Any) -> tuple[str, Mapping[str, Any]]:
@@ -82,10 +109,18 @@ def _call(entry: Any) -> tuple[str, Mapping[str, Any]]:
         return str(entry.get("__name__")), entry.get("kwargs") or {}
     try:
         call: Any = ast.parse(str(entry), mode="eval").body
-        arguments = {keyword.arg: ast.literal_eval(keyword.value) for keyword in call.keywords}
-    except (SyntaxError, ValueError, AttributeError):
+        arguments = {keyword.arg: _literal(keyword.value) for keyword in call.keywords}
+    except (SyntaxError, ValueError, AttributeError, RecursionError):
         return "", {}
     return ast.unparse(call.func).rpartition(".")[2], arguments
+
+
+def _literal(node: ast.expr) -> Any:
+    """Or its text, as for a prior within a prior."""
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return ast.unparse(node)
 
 
 def _prior(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,11 +138,33 @@ def _prior(kind: str, given: Mapping[str, Any]) -> dict[str, Any]:
         prior = {"dist": "anglit", "loc": math.pi / 2 if kind == "Sine" else 0, "scale": 2}
     elif kind == "Beta":
         prior = {"dist": "beta", "a": given["alpha"], "b": given["beta"]}
+    elif kind == "UniformInComponentsChirpMass":
+        prior = {"dist": "powerlaw", "a": 2, "scale": high}
+    elif kind == "UniformInComponentsMassRatio" and not given.get("equal_mass"):
+        prior = {"dist": "mass_ratio", "scale": 1}
+    elif kind in _DISTANCES and _is_planck_15_distance(given):
+        prior = {"dist": _DISTANCES[kind]}
+    elif kind == "AlignedSpin":
+        (size, sizes), (tilt, tilts) = _call(given["a_prior"]), _call(given["z_prior"])
+        ends = sizes["minimum"], tilts["minimum"], tilts["maximum"]
+        if (size, tilt, *ends) == ("Uniform", "Uniform", 0, -1, 1):
+            prior = {"dist": "aligned_spin", "scale": sizes["maximum"]}
     return prior | {
         "min": low,
         "max": high,
         "periodic": "periodic" in str(given.get("boundary")).lower(),
     }
+
+
+def _is_planck_15_distance(given: Mapping[str, Any]) -> bool:
+    """Which is bilby's default."""
+    cosmology = given.get("cosmology")
+    is_default = cosmology is None or re.search(r"Planck15\b", str(cosmology))
+    return (
+        bool(is_default)
+        and given.get("name") == "luminosity_distance"
+        and "Gpc" not in str(given.get("unit"))
+    )
 
 
 def _array(value: Any) -> Any:

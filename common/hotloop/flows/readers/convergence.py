@@ -1,56 +1,67 @@
-"""Whether Markov chains have converged; and if not, which rows to drop."""
+"""Whether Markov chains have converged, and which of them are stuck."""
+
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hotloop.flows.backend import Floats, Integers, Mask
 from hotloop.flows.chain import Chain
 
 AGREED = 0.2  # Gelman and Rubin's R - 1, up to which chains agree
+FROZEN = 0.05  # of a typical chain's spread
+FAR = 5  # standard deviations of a typical chain
+NEGLIGIBLE = 7  # nats of posterior, beyond what a mode's volume could make up for
+MANY_WALKERS = 8
 MOST_NAMED = 5
-TENTHS = 10
 
 
-def chains_disagree(chain: Chain, which: Integers, numbers: NDArray[np.generic]) -> bool:
-    """`which` is each row's index into `numbers`, the chains' own."""
-    if len(numbers) < 2 or len(which) < 50 * len(numbers):
-        return False
+def stuck(x: Floats, log_p: Floats | None, which: Integers) -> Mask:
+    """Of each chain: it stands still, or ends far from the others where the posterior is low.
+
+    With no posterior to tell, it may have found another mode. Only a few of many walkers then go.
+    """
+    lengths = np.bincount(which)
+    late = np.arange(len(x)) - (np.cumsum(lengths) - lengths)[which] >= lengths[which] // 2
+    if len(lengths) < 2 or lengths.min() < 20:
+        return np.zeros(len(lengths), bool)
+
+    def moments(values: Floats) -> tuple[Floats, Floats]:
+        counts = np.bincount(which[late])
+        means = np.bincount(which[late], values[late]) / counts
+        return means, (np.bincount(which[late], (values - means[which])[late] ** 2) / counts) ** 0.5
+
+    means, spreads = np.transpose([moments(column) for column in x.T], (1, 2, 0))
+    typical = np.quantile(spreads, 0.5, axis=0, method="higher") + 1e-300
+    is_frozen = (spreads < FROZEN * typical).all(1)
+    if log_p is not None:
+        level, _ = moments(log_p)
+        room = np.log(np.maximum(spreads / spreads[level.argmax()].clip(1e-300), 1)).sum(1)
+        is_low = level + room < level[~is_frozen].max() - NEGLIGIBLE - x.shape[1] / 2
+        return is_frozen | is_low
+    is_far = (abs(means - np.median(means, 0)) > FAR * typical).any(1)
+    return is_frozen | (is_far & (is_far.sum() <= len(lengths) // MANY_WALKERS))
+
+
+def disagreement(chain: Chain, which: Integers, numbers: Any) -> str | None:
+    """`which` is each row's index into `numbers`, the chains' own. One chain has its halves."""
+    if is_alone := len(numbers) < 2:
+        which = (np.arange(len(which)) >= len(which) // 2).astype(np.intp)
+    if len(which) < 50 * (which.max() + 1):
+        return None
     ratios = _gelman_rubin(chain, which, np.ones(len(which), bool))
     if ratios.max() <= AGREED:
-        return False
-    worst = chain.names[ratios.argmax()]
-    cure = _cure(chain, which, numbers)
-    chain.warnings.append(f"the chains disagree: R - 1 is {ratios.max():.2g} for {worst}. {cure}")
-    return True
+        return None
+    finding = f"disagree: R - 1 is {ratios.max():.2g} for {chain.names[ratios.argmax()]}"
+    if is_alone:
+        return f"the chain's halves {finding}. It needs to run for longer"
+    return f"the chains {finding}. {_cure(chain, which, numbers)}"
 
 
-def warn_of_burn_in(chain: Chain, which: Integers) -> None:
-    """Chains that began at one far place agree with each other, so compare early and late rows."""
-    tenth, weights = _tenths(which), chain.weights
-    late, masses = weights * (tenth >= TENTHS // 2), np.bincount(tenth, weights, TENTHS)
-    if not masses.all():
-        return
-    squares = np.empty((len(chain.names), TENTHS))
-    for row, x in zip(squares, chain.x.T, strict=True):
-        square = (x - np.average(x, weights=late)) ** 2
-        row[:] = np.bincount(tenth, weights * square) / masses
-        row /= max(np.average(square, weights=late), 1e-300)
-    if squares[:, 0].max() > 6 and (drop := int((squares.max(0) < 2.5).argmax())):
-        chain.warnings.append(
-            f"the first rows of {chain.names[squares[:, 0].argmax()]} lie far from the later "
-            f"ones, as burn-in does. Drop the first {drop / TENTHS:.0%} of those now fitted, "
-            f"as with burn_in={drop / TENTHS}"
-        )
+def listed(numbers: Any) -> list[str]:
+    return [f"{n:g}" if isinstance(n, float) else str(n) for n in numbers.tolist()]
 
 
-def _cure(chain: Chain, which: Integers, numbers: NDArray[np.generic]) -> str:
-    tenth = _tenths(which)
-    for drop in (1, 2, 3, 5):
-        if _gelman_rubin(chain, which, tenth >= drop).max() <= AGREED / 2:
-            return (
-                f"They agree without their first {drop / TENTHS:.0%}: try burn_in={drop / TENTHS}"
-            )
-
+def _cure(chain: Chain, which: Integers, numbers: Any) -> str:
     strays: list[int] = []
     masses = np.bincount(which, chain.weights)
     means = np.array([np.bincount(which, chain.weights * x) / masses for x in chain.x.T]).T
@@ -58,12 +69,12 @@ def _cure(chain: Chain, which: Integers, numbers: NDArray[np.generic]) -> str:
     for stray in np.argsort(-distances)[: min((len(numbers) - 1) // 2, MOST_NAMED)]:
         strays.append(stray)
         if _gelman_rubin(chain, which, ~np.isin(which, strays)).max() <= AGREED:
-            names = [f"{n:g}" if isinstance(n, float) else str(n) for n in numbers[strays].tolist()]
+            names = listed(numbers[strays])
             return (
                 f"The rest agree without chain {' and '.join(names)}. If it is stuck, and has not "
                 f"found another mode, leave it out with 'skip_chains=[{','.join(names)}]'"
             )
-    return "Neither burn_in nor leaving a few out mends that: they need to run for longer"
+    return "Leaving a few out does not mend that: they need to run for longer"
 
 
 def _gelman_rubin(chain: Chain, which: Integers, kept: Mask) -> Floats:
@@ -75,11 +86,3 @@ def _gelman_rubin(chain: Chain, which: Integers, kept: Mask) -> Floats:
         within = np.average((x - means[which]) ** 2, weights=weights)
         ratios.append(means[masses > 0].var(ddof=1) / max(within, 1e-300))
     return np.array(ratios)
-
-
-def _tenths(which: Integers) -> Integers:
-    """Of its own chain, that each row is in. The rows come one chain after another."""
-    lengths = np.bincount(which)
-    return (
-        (np.arange(len(which)) - (np.cumsum(lengths) - lengths)[which]) * TENTHS // lengths[which]
-    )

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hotloop.flows.backend import Floats
+from hotloop.flows.backend import Floats, Integers
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks
 from hotloop.flows.readers.table import LOG_LIKELIHOOD, LOG_POSTERIOR, LOGZERO, Table
@@ -31,6 +31,14 @@ def cooled(table: Table, weights: Floats, temperature: float) -> Floats:
     kept = weights > 0
     log_weights[kept] = np.log(weights[kept]) + (temperature - 1) * log_tempered[kept]
     return checks.weights(table, log_weights, log=True)
+
+
+def log_posterior(table: Table, rows: Integers) -> Floats | None:
+    """Or else the log-likelihood, if the sampler wrote either for all these rows."""
+    for pattern in f"{LOG_POSTERIOR}|post|lp", LOG_LIKELIHOOD:
+        if (found := table.floats(pattern)) is not None and np.isfinite(found[rows]).all():
+            return found[rows]
+    return None
 
 
 def of_rows(table: Table, priors: Mapping[str, Prior], temperature: float) -> Floats | None:

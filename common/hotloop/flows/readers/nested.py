@@ -19,6 +19,8 @@ def live_points(table: Table, weights: Floats) -> Floats | None:
         return None
     if (live := table.floats("nlive")) is not None:
         return np.maximum(live, 1)
+    if (log_x := table.floats("(log|ln)vol")) is not None and (np.diff(log_x) < 0).all():
+        return np.maximum(1 / np.expm1(-np.diff(log_x, prepend=2 * log_x[0] - log_x[1])), 1)
     bulk = (weights > 1e-3) & np.isfinite(log_l)
     falls = -np.diff(np.log(weights[bulk]) - log_l[bulk])
     if len(falls) and np.ptp(weights[bulk]) > 0 and 0 < np.percentile(falls, 10) < 0.1:

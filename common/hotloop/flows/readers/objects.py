@@ -25,6 +25,9 @@ def table_of(samples: Any) -> Table:
     if hasattr(samples, "columns"):
         names = [n if isinstance(n, str) else f"x{n}" for n in samples.columns]
         return Table(named(names, columns_of(samples)))
+    if hasattr(samples, "importance_weights") and hasattr(samples, "asdict"):  # dynesty's Results
+        keys = "samples", "logl", "logwt", "logvol", "logz"
+        return arrays.from_arrays({key: np.asarray(samples[key]) for key in keys})
     if hasattr(samples, "posterior"):  # ArviZ's InferenceData, or bilby's Result
         return table_of(samples.posterior)
     if hasattr(samples, "data_vars"):
@@ -37,7 +40,8 @@ def table_of(samples: Any) -> Table:
 def from_flow(flow: Flow, x: Floats, weights: Floats | None = None) -> Table:
     """Points in the flow's parameters, with its priors and labels."""
     priors = dict(zip(flow.names, flow.priors, strict=True))
-    return Table(dict(zip(flow.names, x.T, strict=True)), weights, priors=priors, latex=flow.latex)
+    columns = dict(zip(flow.names, x.T, strict=True))
+    return Table(columns, weights, set(flow.names), priors=priors, latex=flow.latex)
 
 
 def has_no_names(samples: Any) -> bool:
@@ -54,6 +58,7 @@ def rename(table: Table, names: Sequence[str]) -> None:
     if len(names) != len(table.columns):
         raise InputError(f"there are {len(names)} names for {len(table.columns)} columns")
     table.columns = named(list(names), list(table.columns.values())) | chains
+    table.parameters = set(names)
 
 
 def from_xarray(posterior: Any) -> Table:
@@ -68,6 +73,8 @@ def from_xarray(posterior: Any) -> Table:
     arrays.require_small(shapes := {name: x.shape for name, x in variables.items()})
     axes = posterior.sizes["chain"], posterior.sizes["draw"]
     table, _ = arrays.from_variables(shapes, lambda name: variables[name].to_numpy(), axes)
+    table.weights = np.ones(len(table))
+    table.parameters, table.markov = set(table.columns) - {"chain"}, axes[0] > 1
     table.columns["chain"] = posterior["chain"].to_numpy().repeat(axes[1])
     if unused := [str(name) for name in posterior.data_vars if name not in variables]:
         table.notes.append(f"Not read, as they have no row for each sample: {', '.join(unused)}.")
@@ -77,6 +84,7 @@ def from_xarray(posterior: Any) -> Table:
 def _from_getdist(samples: Any) -> Table:
     names = samples.getParamNames()
     table = Table(named(names.list(), list(samples.samples.T)), samples.weights, getdist=True)
+    table.parameters = {name for name in names.list() if name not in names.getDerivedNames()}
     if samples.loglikes is not None:
         table.columns["logL"] = -samples.loglikes
     if (starts := samples.chain_offsets) is not None and starts[-1] == len(table):

@@ -46,7 +46,8 @@ def read_text(path: Path) -> Table:
         notes.append(f"These groups were not taken as parameters: {', '.join(others)}.")
     names = [short.get(name, name) for name in header]
     columns = named(names, columns_of(frame))
-    return Table(columns, derived=groups.keys() - short.keys(), aliases=short, notes=notes)
+    derived = groups.keys() - short.keys()
+    return Table(columns, None, set(short.values()), derived, aliases=short, notes=notes)
 
 
 def frame_below(path: Path, lines: int, header: list[str], separator: str) -> Any:

@@ -26,8 +26,10 @@ def with_prior(chain: Chain, source: Any, settings: Settings) -> tuple[Chain, Ch
         return _with_own_prior(chain, chain.run, settings)
     if not isinstance(source, str | None):
         label, prior = "the given samples", _from_samples(chain, source, settings, "prior")
-    elif source in (None, "declared"):
+    elif source is None:
         return chain, None
+    elif source == "declared":
+        return replace(chain, cuts=[], prior_offset=None), None
     elif source != "nested":
         label, prior = source, _from_samples(chain, source, settings, f"prior={source}")
     elif chain.run:
@@ -40,7 +42,7 @@ def with_prior(chain: Chain, source: Any, settings: Settings) -> tuple[Chain, Ch
     priors = tuple(_bounds(chain, prior, i) for i in range(len(chain.names)))
     notes = [note for note in chain.notes if note != chain.assumed]
     notes.append(f"The prior is from {label}.")
-    chain = replace(chain, priors=priors, notes=notes, cuts=[])
+    chain = replace(chain, priors=priors, notes=notes, cuts=[], prior_offset=None)
     if isinstance(prior, Chain):
         prior = replace(prior, priors=priors, log_likelihood=None, run=None, latex=chain.latex)
     return chain, prior
@@ -51,7 +53,7 @@ def _with_own_prior(
 ) -> tuple[Chain, Chain | Flow | None]:
     """Of a nested run, wherever the declared priors do not serve."""
     declared = all(prior.known for prior in chain.priors)
-    if declared and not chain.cuts:
+    if declared and (chain.prior_offset or not chain.cuts):
         return chain, None
     if declared and chain.log_likelihood is not None:
         # With all that was sampled, a cut changes only the prior's level, which the run knows.

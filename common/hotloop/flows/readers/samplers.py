@@ -19,6 +19,9 @@ _NESTED = (  # PolyChord's, then MultiNest's
     *("dead-birth.txt", "phys_live-birth.txt", "ev.dat", "phys_live.points"),
 )
 _BESIDE = ".paramnames", ".ranges", ".updated.yaml", ".input.yaml", ".stats", "stats.dat"
+_ANESTHETICS = (
+    r"chain|logL|logP|logL_birth|nlive|cluster|insertion|(minuslog|chi2).*"  # own columns
+)
 _CHAIN = re.compile(r"(?:[._](\d+))?\.txt")
 _WEIGHTS_LINE = re.compile(r'[" ]*([,;\t|])[" ]*weights[\s",;|]*', re.IGNORECASE)
 
@@ -71,7 +74,7 @@ def read_root(root: Path, only: Path | None) -> Table:
         table.getdist = "logP" not in table.columns
         table.columns["chain"] = np.array([0, *chains])[table.columns["chain"].astype(int)]
     if others:
-        table.notes.append(f"This is one chain of {others + 1}; input={root} reads them all.")
+        table.others = f"This is one chain of {others + 1}; input={root} reads them all."
     add_declarations(table, root)
     return table
 
@@ -116,6 +119,7 @@ def from_anesthetic(samples: Any) -> Table:
     return Table(
         columns,
         weights,
+        parameters={name for name in names if not re.fullmatch(_ANESTHETICS, name)},
         markov=samples.isweighted()
         and "nlive" not in names
         and bool((weights == weights.round()).all()),

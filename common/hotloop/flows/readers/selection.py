@@ -2,18 +2,20 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from hotloop.flows.backend import Floats, Integers
+from hotloop.flows.backend import Floats, Integers, Mask
 from hotloop.flows.chain import Chain, neighbour_lag
 from hotloop.flows.clusters import MAX_CLUSTERS
 from hotloop.flows.priors import Prior
 from hotloop.flows.readers import checks, convergence, likelihoods, nested
+from hotloop.flows.readers.burn_in import burn_in
 from hotloop.flows.readers.table import LOG_WEIGHT, WEIGHT, Table, numbered
+from hotloop.flows.results.estimates import Estimate
 from hotloop.inputs import InputError, NonNegative, Positive
 
 NEGLIGIBLE = 1e-14  # of the largest weight
@@ -28,7 +30,7 @@ class Selection(BaseModel):
     priors: dict[str, Prior] | None = None
     weight: str | None = None
     log_weight: str | None = None
-    burn_in: NonNegative = 0
+    burn_in: NonNegative | Literal["auto"] = "auto"
     test_chains: list[int] = []
     skip_chains: list[int] = []
     temperature: Positive | None = None
@@ -62,6 +64,11 @@ class Selection(BaseModel):
         return value
 
     def apply(self, table: Table) -> Chain:
+        table.notes += filter(None, [table.others])
+        if table.in_unit_cube:
+            self._leave_the_cube(table)
+        # What the user fits, or gives a prior, is no weight or counter.
+        table.parameters |= table.columns.keys() & {*(self.params or ()), *(self.priors or ())}
         weights, weight_column = self._weights(table)
         temperature = self.temperature or table.temperature
         weights = likelihoods.cooled(table, weights, temperature)
@@ -85,7 +92,18 @@ class Selection(BaseModel):
         if lag > 1 and not table.markov and len(numbers) == 1:
             table.notes.append(f"The rows were taken as {lag} walkers, written in turn.")
             train = train[np.argsort(train % lag, kind="stable")]
-            chain, which = chain_of(train), train % lag
+            chain, which, numbers = chain_of(train), train % lag, np.arange(1, lag + 1)
+        is_markov, has_settled = live is None and (table.markov or lag > 0), True
+        if is_markov and self.burn_in == "auto":
+            kept, has_settled = _settled(table, chain.x, train, which, numbers)
+            left, which = np.unique(which[kept], return_inverse=True)
+            train, numbers = train[kept], numbers[left]
+            checks.require_density(chain := chain_of(train))
+            if len(test):
+                test = test[np.argsort(_numbered(table.chains[test])[1], kind="stable")]
+                test = test[
+                    _after_burn_in(chain_of(test).x, None, _numbered(table.chains[test])[1])[0]
+                ]
 
         log_likelihood = None
         if set(table.sampled(but=taken)) <= set(names):
@@ -107,13 +125,27 @@ class Selection(BaseModel):
         )
         if live is not None:
             chain = nested.with_run(chain, table, train, live, chain_of)
-        apart = convergence.chains_disagree(chain, which, numbers)
-        if not apart and (table.markov or lag):
-            convergence.warn_of_burn_in(chain, which)
-        chain = replace(chain, correlated=table.markov or lag > 0 or apart)
+        if table.prior_share and table.prior_share[0] <= names.keys() and not self.priors:
+            chain = replace(chain, prior_offset=Estimate(-np.log(table.prior_share[1]), 1e-3))
+        fault = None if has_settled else "the chains have not settled by their half. Run longer"
+        if live is None and (is_markov or len(numbers) > 1):
+            fault = convergence.disagreement(chain, which, numbers) or fault
+        chain = replace(chain, correlated=table.markov or lag > 0 or bool(fault), unconverged=fault)
         checks.warn_if_short(chain)
         checks.warn_if_unlike_prior(chain)
         return chain
+
+    def _leave_the_cube(self, table: Table) -> None:
+        priors, cube = self.priors or {}, table.sampled()
+        if len(priors) != len(cube) or not all(prior.known for prior in priors.values()):
+            raise InputError(
+                f"nautilus saves its points in the unit cube, and not the priors. Give all "
+                f"{len(cube)}, in their order, as in 'priors={{a:[0,1],b:{{mean:0,std:2}}}}'"
+            )
+        shares = [table.columns.pop(name) for name in cube]
+        values = {n: p.quantile(x) for (n, p), x in zip(priors.items(), shares, strict=True)}
+        table.columns, table.parameters = values | table.columns, set(priors)
+        table.in_unit_cube = False
 
     def _weights(self, table: Table) -> tuple[Floats, str | None]:
         """With the largest at 1."""
@@ -129,6 +161,11 @@ class Selection(BaseModel):
         found = [checks.weights(table, table.columns[name], log=name in logs) for name in names]
         if not all(np.allclose(other, found[0], 1e-3, 1e-6) for other in found):
             raise InputError(f"{' and '.join(names)} disagree; choose with weight= or log_weight=")
+        if found and table.matching("draw") and (checks.numbers(table.columns[names[0]]) % 1).any():
+            raise InputError(
+                f"{names[0]} could be the rows' weights, or a variable of the model. Say which: "
+                f"{'log_' * (names[0] in logs)}weight={names[0]}, or list it in params"
+            )
         if found:
             table.notes.append(f"The weights are from the column {names[0]}.")
             return found[0], names[0]
@@ -189,14 +226,15 @@ class Selection(BaseModel):
 
     def _rows(self, table: Table, weights: Floats, *, nested: bool) -> tuple[Integers, Integers]:
         """For fitting, with each chain in one stretch; and for testing."""
-        if self.burn_in and nested:
+        part = 0 if self.burn_in == "auto" else self.burn_in
+        if part and nested:
             raise InputError("a nested run has no burn-in: its weights already see to that")
-        if self.burn_in > 1 and self.burn_in % 1:
+        if part > 1 and part % 1:
             raise InputError("burn_in should be a fraction below 1, or a whole number of rows")
         chains, kept = table.chains, np.ones(len(weights), bool)
-        for chain in dict.fromkeys(chains.tolist()) if self.burn_in else ():
+        for chain in dict.fromkeys(chains.tolist()) if part else ():
             rows = np.flatnonzero(chains == chain)
-            kept[rows[: int(self.burn_in * (len(rows) if self.burn_in < 1 else 1))]] = False
+            kept[rows[: int(part * (len(rows) if part < 1 else 1))]] = False
         kept &= weights > NEGLIGIBLE * weights.max(where=kept, initial=0)
         for key in ("test_chains", "skip_chains"):
             if missing := [n for n in getattr(self, key) if not (kept & (chains == n)).any()]:
@@ -208,6 +246,29 @@ class Selection(BaseModel):
         train = np.flatnonzero(kept & ~testing)
         by_chain = np.argsort(_numbered(chains[train])[1], kind="stable")
         return train[by_chain], np.flatnonzero(kept & testing)
+
+
+def _settled(
+    table: Table, x: Floats, rows: Integers, which: Integers, numbers: Any
+) -> tuple[Mask, bool]:
+    """Without stuck chains and burn-in; and whether the rest are in equilibrium."""
+    log_p = likelihoods.log_posterior(table, rows)
+    is_stuck = convergence.stuck(x, log_p, which)
+    kept = ~is_stuck[which]
+    if is_stuck.any():
+        names = ", ".join(convergence.listed(numbers[is_stuck]))
+        table.notes.append(f"Left out as stuck: chain {names}, of {len(numbers)}.")
+    others = x[kept], None if log_p is None else log_p[kept], _numbered(which[kept])[1]
+    late, has_settled = _after_burn_in(*others)
+    kept[kept] = late
+    if not late.all():
+        table.notes.append(f"Cut as burn-in: the first {(~late).sum():,} of {len(late):,} rows.")
+    return kept, has_settled
+
+
+def _after_burn_in(x: Floats, log_p: Floats | None, which: Integers) -> tuple[Mask, bool]:
+    cuts, has_settled = burn_in(x, log_p, which)
+    return np.arange(len(x)) - np.searchsorted(which, which) >= cuts[which], has_settled
 
 
 def _numbered(chains: Any) -> tuple[Any, Integers]:

@@ -1,6 +1,7 @@
-"""Stan's CSV files, one for each chain."""
+"""Stan's CSV files, one for each chain. The comments say which rows and columns were sampled."""
 
 import itertools
+import math
 import re
 from pathlib import Path
 
@@ -13,7 +14,9 @@ from hotloop.inputs import InputError
 from hotloop.reading import open_text, split_cells
 
 HEADER_WITHIN = 500  # lines
-_NUMBERED = re.compile(r"(.*)[-_](\d+)\.csv", re.IGNORECASE)
+# CmdStanR ends a name with a hash, after the chain's number.
+_NUMBERED = re.compile(r"(.*?)[-_](\d{1,4})(?:-[0-9a-f]{6})?\.csv", re.IGNORECASE)
+_METRIC = re.compile(r"elements of inverse mass matrix:\W*?\n\W*?(\d.*)", re.IGNORECASE)
 
 
 def chain_files(path: Path) -> dict[int, Path]:
@@ -27,22 +30,18 @@ def chain_files(path: Path) -> dict[int, Path]:
     ours = [m for m in ours if _header(folder / m[0])]
     if len(roots := sorted({m[1] for m in ours})) > 1:
         raise InputError(f"name a root in this folder, which holds {', '.join(roots)}")
+    if len({int(m[2]) for m in ours}) < len(ours):
+        raise InputError("several runs share this root: give one run's files as a list")
     return dict(sorted((int(m[2]), folder / m[0]) for m in ours))
 
 
 def read(files: dict[int, Path]) -> Table:
-    chains = [_read_chain(file) for file in files.values()]
-    if any(list(chain) != list(chains[0]) for chain in chains):
-        raise InputError("its chains have different columns")
-    columns = {name: np.concatenate([chain[name] for chain in chains]) for name in chains[0]}
-    lengths = [len(next(iter(chain.values()))) for chain in chains]
-    table = Table({"chain": np.repeat(list(files), lengths)} | columns)
-    for name in columns:
+    table = Table.joined({number: _read_chain(file) for number, file in files.items()})
+    for name in table.parameters:
         variable, *indices = name.split(".")
         if indices:
             table.aliases[f"{variable}[{','.join(indices)}]"] = name
-
-    if "divergent__" in columns and (count := checks.numbers(columns["divergent__"]).sum()):
+    if count := checks.numbers(table.columns.get("divergent__", table.chains * 0)).sum():
         table.warnings.append(f"{count:,.0f} of Stan's transitions diverged, so it may be biased")
     if len(files) == 1:
         _note_the_others(table, *files.values())
@@ -51,9 +50,10 @@ def read(files: dict[int, Path]) -> Table:
 
 def _note_the_others(table: Table, file: Path) -> None:
     number = _NUMBERED.fullmatch(file.name)
-    root = file.parent / number[1] if number else file
-    if (count := len(chain_files(root))) > 1:
-        table.notes.append(f"This is one chain of {count}; input={root} reads them all.")
+    names = (_NUMBERED.fullmatch(other.name) for other in file.parent.iterdir())
+    if number and (count := sum(bool(m and m[1] == number[1]) for m in names)) > 1:
+        root = file.parent / number[1]
+        table.others = f"This is one chain of {count}; input={root} reads them all."
 
 
 def _header(path: Path) -> tuple[int, str] | None:
@@ -62,12 +62,33 @@ def _header(path: Path) -> tuple[int, str] | None:
         return next(((i, x) for i, x in enumerate(lines) if re.match(r'(?i)[" ]*lp__\W', x)), None)
 
 
-def _read_chain(path: Path) -> dict[str, np.ndarray]:
-    """Without any rows of the warm-up, which stand above a comment that says it has ended."""
+def _read_chain(path: Path) -> Table:
     at, line = _header(path) or (0, "")
     with open_text(path) as file:
-        ends = (i for i, x in enumerate(file) if "adaptation terminated" in x[:40].lower())
-        at = max(at, next(ends, 0))
+        comments = {i: x for i, x in enumerate(file) if "#" in x[:3]}
+    text = "".join(comments.values())
+    settings = dict(re.findall(r"(?m)^\W*(\w+) *= *(\w+)", text.lower())[::-1])
+    if (method := settings.get("method", "sample")) in ("optimize", "diagnose"):
+        raise InputError(f"Stan's method {method} draws no samples")
+
+    # Without adaptation, no comment marks the end of the warm-up.
+    ends = [i for i, x in comments.items() if "adaptation terminated" in x[:40].lower()]
+    skipped = 1 if method == "variational" else 0  # its first row is the mean
+    if not ends and settings.get("save_warmup") in ("1", "true"):
+        warm_up = settings.get("num_warmup", settings.get("warmup", "1000"))
+        skipped = math.ceil(int(warm_up) / int(settings.get("thin", 1)))
     separator = separator_of(line)
     header = [cell.strip() for cell in split_cells(line.strip(), separator)]
-    return named(header, columns_of(frame_below(path, at + 1, header, separator)))
+    frame = frame_below(path, max([at, *ends]) + 1, header, separator)[skipped:]
+    columns = named(header, columns_of(frame))
+
+    # The parameters come first, and the metric has a row or an element for each.
+    names = [name for name in columns if not name.endswith("__")]
+    metric = _METRIC.search(text)
+    count = len(re.findall(r"\d[-+.\deE]*", metric[1])) if metric else len(names)
+    variables = {name.split(".")[0] for name in names[:count]}
+    derived = {name for name in names if name.split(".")[0] not in variables}
+    table = Table(columns, np.ones(len(frame)), set(names), derived, markov=method == "sample")
+    if derived:
+        table.notes.append(f"Stan derived, and did not sample, {len(derived)} more columns.")
+    return table

@@ -3,8 +3,9 @@
 import difflib
 import re
 from collections import Counter
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +23,10 @@ WEIGHT = "(sample|importance|posterior)?weights?|wts?|multiplicity"
 LOG_WEIGHT = "(log|ln)(weights?|wts?|w)"
 LOG_LIKELIHOOD = "(log|ln)(l|like|likelihood)"
 LOG_POSTERIOR = "(log|ln)(p|prob|post|posterior)"
+_COUNTERS = re.compile("chain|walker|draw|step|iteration|index|unnamed0|ncall|clusters?|labels?")
 _BOOKKEEPING = re.compile(
     f"{WEIGHT}|{LOG_WEIGHT}|{LOG_LIKELIHOOD}|{LOG_POSTERIOR}|(log|ln)(prior|z|zerr|vol)|"
-    "chain|walker|draw|step|iteration|index|unnamed0|ncall|clusters?|labels?|nlive|loglbirth|"
+    f"{_COUNTERS.pattern}|nlive|loglbirth|"
     "chi2.*|minuslog.*|lp|diverging|potentialenergy|acceptprob|numsteps"
 )
 
@@ -33,6 +35,7 @@ _BOOKKEEPING = re.compile(
 class Table:
     columns: dict[str, NDArray[Any]]
     weights: Floats | None = None  # if the format says where they are
+    parameters: set[str] = field(default_factory=set)  # by its format, whatever their names
     derived: set[str] = field(default_factory=set)  # not fitted unless asked for
     priors: dict[str, Prior] = field(default_factory=dict)
     assumed: dict[str, str] = field(default_factory=dict)  # the file of a range taken as uniform
@@ -48,6 +51,40 @@ class Table:
     cuts: list[str] = field(default_factory=list)  # signs that the prior is not `priors`
     temperature: float = 1
     getdist: bool = False  # whose logL is the log-posterior, less the priors' constants
+    others: str | None = None  # a note that the run has more chains than were read
+    in_unit_cube: bool = False  # whether the priors' quantiles are yet to be taken
+    prior_share: tuple[set[str], float] | None = None  # what the cuts leave, and of which columns
+
+    def __post_init__(self) -> None:
+        """A counter counts, so a column of fractions under such a name is a parameter."""
+        for name, x in self.columns.items():
+            if (
+                _COUNTERS.fullmatch(_plain(name))
+                and x.dtype.kind == "f"
+                and (x[:1000] % 1 > 0).any()
+            ):
+                self.parameters.add(name)
+
+    @classmethod
+    def joined(cls, chains: Mapping[int, Self]) -> Self:
+        """One after another, with their numbers in the column `chain`."""
+        first, *others = tables = list(chains.values())
+        for other in others:
+            if (list(other.columns), other.priors) != (list(first.columns), first.priors):
+                raise InputError("its chains have different columns or priors")
+        if others and any(x.log_evidence is not None or x.matching("nlive") for x in tables):
+            raise InputError("runs that each have an evidence cannot be joined as chains: give one")
+        columns = {
+            name: np.concatenate([x.columns[name] for x in tables]) for name in first.columns
+        }
+        numbers = np.repeat(list(chains), list(map(len, tables)))
+        if own := first.matching("chain|walker"):
+            pairs = np.c_[numbers.astype(str), columns.pop(own[0]).astype(str)]
+            numbers = 1 + np.unique(pairs, axis=0, return_inverse=True)[1].ravel()
+        weights = (
+            None if first.weights is None else np.hstack([np.asarray(x.weights) for x in tables])
+        )
+        return replace(first, columns={"chain": numbers} | columns, weights=weights)
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), ()))
@@ -61,10 +98,12 @@ class Table:
     def sampled(self, but: tuple[str | None, ...] = ()) -> list[str]:
         """The columns that are fitted by default."""
         names = [name for name in self.columns if name not in (*but, *self.derived)]
-        return [n for n in names if not is_bookkeeping(n) and not _is_text(self.columns[n])]
+        names = [name for name in names if name in self.parameters or not is_bookkeeping(name)]
+        return [n for n in names if not _is_text(self.columns[n])]
 
     def matching(self, pattern: str) -> list[str]:
-        return [name for name in self.columns if re.fullmatch(pattern, _plain(name))]
+        names = (name for name in self.columns if name not in self.parameters)
+        return [name for name in names if re.fullmatch(pattern, _plain(name))]
 
     def floats(self, pattern: str) -> Floats | None:
         """The first column of real numbers whose name matches."""

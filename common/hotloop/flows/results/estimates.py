@@ -34,6 +34,7 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     cuts: list[str] = field(default_factory=list)  # signs that the prior is not the declared one
+    faults: list[str] = field(default_factory=list)  # of chain or fit, which void all statistics
 
     def worth(self, rows: float) -> "Summary":
         """For samples that were drawn from a fit to so many rows, and have its noise as well."""

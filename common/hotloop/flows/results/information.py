@@ -1,6 +1,6 @@
 """What the data taught: KL divergence, model dimensionality and evidence, with their errors.
 
-Each function appends what is doubtful to `warnings`.
+What is known to be wrong is None, and `warnings` gains the reason.
 """
 
 import math
@@ -13,7 +13,6 @@ from hotloop.flows.chain import Chain, quantiles, resampled
 from hotloop.flows.flow import Flow
 from hotloop.flows.results.estimates import Estimate, jackknife_error
 
-DOUBTFUL_PRIOR = "relative to the declared priors, which may not be the real prior"
 DRAWN = 10_000
 JACKKNIFE_ROWS = 4000
 BULK = 0.9  # the share of the flow that gives the evidence; its tails may be heavier than the truth
@@ -48,29 +47,47 @@ class Scores(NamedTuple):
 
 def kl_and_bmd(
     chain: Chain, flow: Flow, scores: Scores, warnings: list[str]
-) -> tuple[Estimate, Estimate]:
+) -> tuple[Estimate, Estimate | None]:
     """The mean of log(posterior / prior), and twice its variance."""
     if chain.run and flow.prior_offset and chain.log_likelihood is not None:
         squares = 2 * (chain.log_likelihood - chain.mean(chain.log_likelihood)) ** 2
         return chain.run.kl, Estimate(chain.mean(squares), chain.error(squares))
-    kl, bmd = _kl(chain, scores), _bmd(chain, scores, warnings)
+    kl, bmd = _kl(chain, scores), _bmd(chain, scores)
     if flow.prior:
         kl, bmd = _with_the_priors_errors(chain, flow.prior, scores, kl, bmd, warnings)
-    if chain.cuts:
+    if abs(scores.bmd_of_samples - bmd.value) > 3 * bmd.error + bmd.value / 5 + 0.1:
         warnings.append(
-            f"KL, BMD and any evidence are {DOUBTFUL_PRIOR}: {'; '.join(chain.cuts)}. "
-            "Pass samples of the real one as prior=CHAIN"
+            "there is no BMD, as the chain's rows and the flow's own samples disagree on it: the "
+            "flow's tails are not the chain's. A longer chain would mend that"
         )
+        return kl, None
+    return kl, bmd
+
+
+def wrong_prior(chain: Chain, flow: Flow, scores: Scores, kl: Estimate) -> str | None:
+    """The sign that the chain was run with another prior than the flow has, and the cure."""
+    if chain.cuts and not flow.prior_offset:
+        return (
+            f"the prior is not the declared one: {'; '.join(chain.cuts)}. Pass samples of the "
+            "real one as prior=CHAIN, or add prior=declared if the declared one is meant"
+        )
+    if flow.prior:
+        rare = np.quantile(flow.prior.log_prob(flow.prior.sample(JACKKNIFE_ROWS, 0)), 0.002)
+        if (share := chain.mean(flow.prior.log_prob(chain.x) < rare)) > 0.1:
+            return (
+                f"{share:.0%} of the posterior lies where the prior has next to no samples. Was "
+                "the chain run with that prior? If so, draw more of it"
+            )
     if chain.run:
         excess, error = kl.value - chain.run.kl.value, np.hypot(kl.error, chain.run.kl.error)
         # Leaving parameters out lowers the KL, so only a higher one is sure to be wrong.
         if excess > 3 * error or (-excess > 3 * error and is_whole(chain, scores)):
             cure = "" if flow.prior else ". prior=nested takes the prior from the run"
-            warnings.append(
-                f"the KL is {kl}, but the nested run's own is {chain.run.kl}: this is not the "
-                f"prior that it was run with{cure}"
+            return (
+                f"the nested run's own KL, {chain.run.kl}, shows that this is not the prior that "
+                f"it was run with{cure}"
             )
-    return kl, bmd
+    return None
 
 
 def log_evidence(chain: Chain, flow: Flow, scores: Scores, seed: int) -> Estimate:
@@ -101,14 +118,29 @@ def is_whole(chain: Chain, scores: Scores) -> bool:
     return bool((high - low) / 2 < MOST_SCATTER)
 
 
+def stiffness(chain: Chain, of_rows: Floats, of_samples: Floats) -> float:
+    """A flow that cannot follow the posterior is broader, so its own samples score lower.
+
+    The gap, less its noise, is about what the KL then lacks.
+    """
+    floor = np.quantile(of_samples, 0.02)  # or a few stray rows would hide it
+    of_rows = np.maximum(of_rows, floor)
+    gap = chain.mean(of_rows) - np.maximum(of_samples, floor).mean()
+    return float(gap) if gap > 2 * chain.error(of_rows) else 0.0
+
+
 def _kl(chain: Chain, scores: Scores) -> Estimate:
     # A fit is too good on its training rows by about as much as it is too poor on new ones.
     fair = scores.information - scores.optimism / 2
-    error = np.hypot(chain.error(fair), chain.mean(scores.optimism) / 2)
+    error = math.hypot(
+        chain.error(fair),
+        chain.mean(scores.optimism) / 2,
+        stiffness(chain, scores.held_out, scores.samples),
+    )
     return Estimate(chain.mean(fair), float(error))
 
 
-def _bmd(chain: Chain, scores: Scores, warnings: list[str]) -> Estimate:
+def _bmd(chain: Chain, scores: Scores) -> Estimate:
     mean = chain.mean(scores.information)
     spread = scores.information - mean
     # To first order, a flow's error changes the variance by twice the gap between these two means.
@@ -117,15 +149,7 @@ def _bmd(chain: Chain, scores: Scores, warnings: list[str]) -> Estimate:
     fair = spread - (scores.optimism - chain.mean(scores.optimism)) / 2
     overfit = 2 * chain.mean(fair**2 - spread**2)  # not in the value: one stray row can dominate it
     error = math.hypot(chain.error(2 * spread**2 + 4 * spread), correction / 2, overfit)
-    bmd = Estimate(max(float(value), 0.0), float(error))
-
-    of_samples = scores.bmd_of_samples
-    if abs(of_samples - bmd.value) > 3 * bmd.error + bmd.value / 5 + 0.1:
-        warnings.append(
-            f"the BMD cannot be trusted: it is {bmd.value:.2f} on the chain's rows, but "
-            f"{of_samples:.3g} on the flow's own samples, so the flow's tails are not the chain's"
-        )
-    return bmd
+    return Estimate(max(float(value), 0.0), float(error))
 
 
 def _with_the_priors_errors(
@@ -139,12 +163,6 @@ def _with_the_priors_errors(
     # Its noise adds to the variance, by four times the divergence that it causes.
     bmd_error = math.hypot(bmd.error, jackknife_error(2 * information.var(1)), 4 * bias)
 
-    rare = np.quantile(prior.log_prob(prior.sample(JACKKNIFE_ROWS, 0)), 0.002)
-    if (share := chain.mean(scores.prior_of_rows < rare)) > 0.1:
-        warnings.append(
-            f"{share:.0%} of the posterior lies where the prior has next to no samples, so KL and "
-            "BMD are extrapolations. Was the chain run with that prior?"
-        )
     if len(by_member) < 2:
         warnings.append("the prior's flow has one member, so the errors leave out its noise")
     return (

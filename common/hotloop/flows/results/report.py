@@ -6,8 +6,12 @@ import numpy as np
 from tabulate import tabulate
 
 from hotloop.flows.ensemble import Ensemble
+from hotloop.flows.priors import Prior
+from hotloop.flows.results import limits
 from hotloop.flows.results.estimates import mean_and_std
 from hotloop.flows.results.statistics import Statistics
+
+AT_A_BOUND = 0.15  # standard deviations from it to the end of the 95% interval
 
 
 def result(ensemble: Ensemble, statistics: Statistics) -> dict[str, Any]:
@@ -28,6 +32,7 @@ def result(ensemble: Ensemble, statistics: Statistics) -> dict[str, Any]:
         if estimate := getattr(statistics, name):
             record |= estimate.entries(name)
     optional = {
+        "intervals": _intervals(ensemble),
         "bmd_of_samples": statistics.bmd_of_samples,
         "test_nll": statistics.test_nll,
         "exact_entropy": chain.entropy,
@@ -41,11 +46,14 @@ def result(ensemble: Ensemble, statistics: Statistics) -> dict[str, Any]:
 def summary(ensemble: Ensemble, statistics: Statistics) -> str:
     chain, priors, rows = ensemble.chain, _priors(ensemble, statistics), []
     columns = (ensemble.layout.unwrapped(x, chain.bounds).T for x in (chain.x, statistics.samples))
+    intervals = _intervals(ensemble) or {}
     for name, prior, x, drawn in zip(chain.names, priors, *columns, strict=True):
         mean, std = mean_and_std(x, chain.weights)
         both = moments(mean, std, std), moments(drawn.mean(), drawn.std(), std)
-        rows.append([name, *both, prior])
-    table = tabulate(rows, ["parameter", "chain", "flow", "prior"], disable_numparse=True)
+        bounds = chain.priors[chain.names.index(name)]
+        credible = _credible(intervals[name], bounds, std) if intervals else ""
+        rows.append([name, *both, credible, prior])
+    table = tabulate(rows, ["parameter", "chain", "flow", "95%", "prior"], disable_numparse=True)
 
     masses = ", ".join(
         f"{c.name}: {m:.1%}" for c, m in zip(ensemble.clusters, ensemble.masses, strict=True)
@@ -67,11 +75,37 @@ def summary(ensemble: Ensemble, statistics: Statistics) -> str:
 
 
 def moments(mean: float, std: float, scale: float) -> str:
-    digits = max(int(np.log10(abs(mean) / scale + 1)), 0) + 3
-    return f"{mean:.{digits}g} ± {std:.3g}"
+    return f"{_rounded(mean, scale)} ± {std:.3g}"
+
+
+def _rounded(value: float, scale: float) -> str:
+    return f"{value:.{max(int(np.log10(abs(value) / scale + 1)), 0) + 3}g}"
+
+
+def _intervals(ensemble: Ensemble) -> dict[str, dict[str, float]] | None:
+    """Of the chain's own rows, so they hold however well the flow fits."""
+    if (chain := ensemble.chain).unconverged:
+        return None
+    columns = ensemble.layout.unwrapped(chain.x, chain.bounds).T
+    return {name: limits.of_chain(chain, x) for name, x in zip(chain.names, columns, strict=True)}
+
+
+def _credible(found: dict[str, float], prior: Prior, std: float) -> str:
+    """A limit, where the posterior lies against one bound."""
+    low, high = found["low_95"], found["high_95"]
+    at_low, at_high = (
+        not prior.periodic and gap < AT_A_BOUND * std
+        for gap in (low - prior.low, prior.high - high)
+    )
+    if at_low != at_high:
+        sign, limit = ("<", "upper") if at_low else (">", "lower")
+        return f"{sign} {_rounded(found[f'{limit}_limit_95'], std)}"
+    return f"{_rounded(low, std)} to {_rounded(high, std)}"
 
 
 def _priors(ensemble: Ensemble, statistics: Statistics) -> list[str]:
     """A KL without a declared density is relative to samples of the prior."""
     texts = [str(prior) for prior in ensemble.chain.priors]
-    return [text.replace("unknown", "sampled") for text in texts] if statistics.kl else texts
+    return (
+        [text.replace("unknown", "sampled") for text in texts] if statistics.unchecked_kl else texts
+    )

@@ -18,6 +18,7 @@ _WHY_NO_EVIDENCE = (
     "Either the sampler had more parameters or another prior, or the fit is too rough."
 )
 STIFF = 0.04  # nats between the log-densities of the chain's rows and the flow's samples
+TOO_STIFF, TOO_FAR = 0.12, 0.06  # those nats, and the distance between two distributions
 OVERFIT = 0.5  # nats between training rows and held-out ones
 
 
@@ -36,10 +37,12 @@ class Statistics:
     log_evidence: Estimate | None
     is_stiff: bool  # whether a larger model might do better
     is_whole: bool  # whether the flow accounts for the chain's likelihood
+    faults: list[str]  # of chain or fit, which void all statistics
+    unchecked_kl: Estimate | None  # relative to the flow's prior, whether or not that is right
 
     def summary(self, chain: Chain) -> Summary:
         fit = self.valid_nll, self.gain, chain.effective_size, self.optimism
-        words = chain.notes + self.notes, chain.warnings + self.warnings, chain.cuts
+        words = chain.notes + self.notes, chain.warnings + self.warnings, chain.cuts, self.faults
         return Summary(*fit, self.kl, self.bmd, self.log_evidence, *words)
 
 
@@ -62,8 +65,12 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     gain, optimism = validation(held_out - gaussian), validation(log_prob - held_out).value
     # Much to learn, and learnt by heart: a deeper model under more weight decay does better.
     is_strained = OVERFIT < optimism < gain.value / 4
-    is_stiff = is_strained or bool(poor[:-1].any()) or _differ(chain, held_out, of_samples)
-    warnings = _misfits(chain, distances, poor) + _spills(chain, flow, samples)
+    stiffness = information.stiffness(chain, held_out, of_samples)
+    is_stiff = is_strained or bool(poor[:-1].any()) or stiffness > STIFF
+    is_wrong = stiffness > TOO_STIFF or (poor & (distances > TOO_FAR))[:-1].any()
+    misfits = _misfits(chain, distances, poor | (is_wrong & (distances == distances.max())))
+    faults = [*filter(None, [chain.unconverged]), *(misfits if is_wrong else [])]
+    warnings = ([] if is_wrong else misfits) + _spills(chain, flow, samples)
     if any(prior.periodic for prior in chain.priors) and not flow.layout.seams:
         warnings.append("periodic parameters wrap only with bounds=truncate")
     if optimism > 0.2:
@@ -72,21 +79,29 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
             "it needs a longer chain, or fewer parameters"
         )
 
-    kl = bmd = bmd_of_samples = log_evidence = None
-    is_whole = False
+    kl = unchecked_kl = bmd = bmd_of_samples = log_evidence = None
+    is_whole, reasons = False, list(faults)
     notes = [] if flow.has_prior else [_why_no_kl(chain)]
     if chain.log_evidence is not None:
         log_evidence = Estimate(chain.log_evidence, chain.log_evidence_error or np.nan)
     if flow.has_prior:
         priors = flow.log_prior(chain.x), flow.log_prior(samples)
-        scores = information.Scores(log_prob, held_out, of_samples, *priors)
-        kl, bmd = information.kl_and_bmd(chain, flow, scores, warnings)
+        scores, doubts = information.Scores(log_prob, held_out, of_samples, *priors), list[str]()
+        unchecked_kl, bmd = information.kl_and_bmd(chain, flow, scores, doubts)
         is_whole = information.is_whole(chain, scores)
-        bmd_of_samples = scores.bmd_of_samples
-        if not log_evidence and is_whole:
-            log_evidence = information.log_evidence(chain, flow, scores, seed)
-        elif not log_evidence and chain.log_likelihood is not None:
-            notes.append(_WHY_NO_EVIDENCE)
+        reasons += filter(None, [information.wrong_prior(chain, flow, scores, unchecked_kl)])
+        of_prior = flow.prior.statistics if flow.prior else None
+        reasons += [f"in the prior, {fault}" for fault in (of_prior.faults if of_prior else [])]
+        if reasons:
+            bmd = None
+        else:
+            kl, bmd_of_samples = unchecked_kl, scores.bmd_of_samples
+            warnings += doubts
+            if not log_evidence and is_whole:
+                log_evidence = information.log_evidence(chain, flow, scores, seed)
+            elif not log_evidence and chain.log_likelihood is not None:
+                notes.append(_WHY_NO_EVIDENCE)
+    warnings = [f"there is no KL, BMD or evidence of ours, as {x}" for x in reasons] + warnings
 
     test_nll = -chain.test.mean(flow.log_prob(chain.test.x)) if chain.test else None
     return Statistics(
@@ -103,6 +118,8 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
         log_evidence,
         is_stiff,
         is_whole,
+        faults,
+        unchecked_kl,
     )
 
 
@@ -139,14 +156,6 @@ def _log_probs(ensemble: Ensemble, flow: Flow) -> tuple[Floats, Floats, Floats, 
     indices = np.c_[: len(chain.x)]
     log_prob, held_out, gaussian, validated = flow.in_blocks(block, indices, all_members=True).T
     return log_prob, held_out, gaussian, validated
-
-
-def _differ(chain: Chain, of_rows: Floats, of_samples: Floats) -> bool:
-    """A flow that cannot follow the posterior is broader, so its own samples score lower."""
-    floor = np.quantile(of_samples, 0.02)  # or a few stray rows would hide it
-    of_rows = np.maximum(of_rows, floor)
-    gap = chain.mean(of_rows) - np.maximum(of_samples, floor).mean()
-    return bool(gap > max(STIFF, 2 * chain.error(of_rows)))
 
 
 def _spills(chain: Chain, flow: Flow, samples: Floats) -> list[str]:
@@ -186,6 +195,6 @@ def _misfits(chain: Chain, distances: Floats, poor: Mask) -> list[str]:
     names = np.array([*chain.names, "the log-density"])[poor]
     return [
         f"the fit is poor: chain and flow differ in the distribution of {', '.join(names)}, by up "
-        f"to {max(distances):.0%}, and KL will be too low. See corner.png. Try bins=8, more "
-        "layers or clusters, or bounds for any sharp edge."
+        f"to {max(distances):.0%}. See corner.png. Try a longer chain, fewer parameters, or "
+        "bounds for any sharp edge"
     ]

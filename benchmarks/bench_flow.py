@@ -7,16 +7,20 @@ docs/benchmarks.md.
 import argparse
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from flow_cases import RUNS, TARGETS, along_the_limit, curved, marginals, real_chains, upper_limit
+from flow_trials import SAMPLERS, SHAPES
 from harness import add_count, in_new_process, run_parts, seconds_and_peak_bytes, show
+from hotloop import flows
 from hotloop.flows.chain import Chain
 from peers import flow_peers
 from peers.flow_peers import RECIPE, Fit, Measure, fit
@@ -161,6 +165,24 @@ def _mean_and_worst(values: Any) -> str:
     return f"{values.mean():.3f} ({values.max():.3f})"
 
 
+def trials(args: argparse.Namespace) -> None:
+    """With the defaults, and burn-in left in. No threshold was chosen on these seeds."""
+    warnings.simplefilter("ignore")
+    rows, truths = [], {name: shape.kl() for name, shape in SHAPES.items()}
+    for kind, (sampler, run) in enumerate(SAMPLERS.items()):
+        misses = []
+        for (place, (name, shape)), seed in product(enumerate(SHAPES.items()), range(args.seeds)):
+            samples = run(shape, np.random.default_rng([1000 + seed, place, kind]))
+            box = {f"x{i}": ends for i, ends in enumerate(shape.box)}
+            found = flows.fit(samples, priors=box, seed=seed).statistics
+            kl = found.kl if found else None
+            misses.append(abs(kl.value - truths[name]) / kl.error if kl else np.nan)
+        given = np.array(misses)[~np.isnan(misses)]
+        counts = len(misses), len(misses) - len(given), (given < 1).sum(), (given > 4).sum()
+        rows.append([sampler, *map(int, counts)])
+    show("KL over many shapes", rows, ["sampler", "chains", "no KL", "covered", "4 errors off"])
+
+
 def main() -> None:
     parts: dict[str, Callable[[argparse.Namespace], None]] = {
         "memory": memory,
@@ -169,6 +191,7 @@ def main() -> None:
         "accuracy": accuracy,
         "bounds": bounds,
         "coverage": coverage,
+        "trials": trials,
     }
 
     def options(parser: argparse.ArgumentParser) -> None:

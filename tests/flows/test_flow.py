@@ -164,7 +164,7 @@ def test_a_saved_flow_loads_as_it_was(tmp_path):
     assert_close(np.log(np.mean(each, 0)), flow.log_prob(x), 1e-10)
 
 
-@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("number", [1, 2, 3])
 def test_a_flow_of_each_format_still_gives_the_same_numbers(number):
     flow = load(ROOT / f"tests/fixtures/flow_{number}.npz")
     expected = json.loads((ROOT / f"tests/fixtures/flow_{number}.json").read_text())
@@ -175,7 +175,7 @@ def test_a_flow_of_each_format_still_gives_the_same_numbers(number):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"description": '{"format": 3}'}, "format 3.*upgrade"),
+        ({"description": '{"format": 4}'}, "format 4.*upgrade"),
         ({"description": '{"format": 1}'}, "damaged"),
         ({"description": np.array([{}], object)}, "not object"),
         ({"loc": np.zeros(7)}, "loc is missing, or has the wrong shape"),

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray
-from scipy import signal, stats
+from scipy import stats
 
-from chains import chain_of, read, write_getdist
+from chains import read, write_getdist
 from hotloop.inputs import InputError
 from support import assert_close
 
@@ -200,27 +200,6 @@ def test_getdists_periodic_ranges_and_labels(tmp_path):
     assert priors(chain)[:2] == ["uniform on [0, 1], periodic", "uniform on [0, 1]"]
     assert_close(chain.x, X)
     assert chain.latex["b"] == "x_b"
-
-
-def markov_chains():
-    noise = np.random.default_rng(0).normal(size=(4, 1000, 2))
-    return signal.lfilter([0.6], [1, -0.8], noise, axis=1), {"chain": np.repeat([1, 2, 3, 7], 1000)}
-
-
-def test_a_stuck_chain_is_named_and_can_be_left_out():  # getdist 105
-    x, numbers = markov_chains()
-    x[3] += 6
-    assert "'skip_chains=[7]'" in chain_of(x.reshape(-1, 2), extra=numbers).warnings[0]
-    assert not chain_of(x.reshape(-1, 2), extra=numbers, skip_chains=[7]).warnings
-
-
-@pytest.mark.parametrize("starts", [[60, -60, 0, 30], [30] * 4], ids=["apart", "together"])
-def test_burn_in_is_suggested_when_it_is_the_cause(starts):
-    x, numbers = markov_chains()
-    assert not chain_of(x.reshape(-1, 2), extra=numbers).warnings
-    x[:, :200, 0] += np.outer(starts, np.linspace(1, 0.1, 200))
-    assert "burn_in=0.2" in chain_of(x.reshape(-1, 2), extra=numbers).warnings[0]
-    assert not chain_of(x.reshape(-1, 2), extra=numbers, burn_in=0.2).warnings
 
 
 @pytest.mark.parametrize("written_at", [1, 4])

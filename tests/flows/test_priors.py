@@ -37,8 +37,9 @@ def test_a_range_on_a_derived_parameter_is_a_sign_of_a_cut(tmp_path):
     root = write_getdist(tmp_path / "run", x, np.ones(300), names=["a", "b*", "c*"])
     (tmp_path / "run.ranges").write_text("a 0 1\nb 0 N\nc -1 2\n")
     assert read(root).cuts == ["there is a range on the derived c"]
-    with pytest.warns(FitWarning, match="may not be the real prior: .* derived c"):
-        fit(root, steps=1, ensemble=1, bins=0, layers=1)
+    with pytest.warns(FitWarning, match="no KL.*not the declared one: .* derived c"):
+        assert fit(root, steps=1, ensemble=1, bins=0, layers=1).statistics.kl is None
+    assert fit(root, prior="declared", steps=1, ensemble=1, bins=0, layers=1).statistics.kl
 
 
 @fits

@@ -109,7 +109,7 @@ def test_emcees_walkers_in_any_layout(tmp_path, layout):
 def test_chains_that_disagree_and_a_prior_that_cannot_be_theirs():
     numbers = np.arange(300) // 100
     assert not chain_of(X, extra={"chain": numbers}, priors={"a": {"mean": 0, "std": 1}}).warnings
-    assert "chains disagree" in chain_of(X + numbers[:, None], extra={"chain": numbers}).warnings[0]
+    assert "chains disagree" in chain_of(X + numbers[:, None], extra={"chain": numbers}).unconverged
     assert "reweights nothing" in chain_of(X, priors={"a": {"mean": 9, "std": 1}}).warnings[0]
 
 

@@ -82,11 +82,11 @@ class Fitter:
         return Fitted(flow, analyse(ensemble, flow, self.seed), ensemble)
 
     def _grown(self, fitted: Fitted, train: Train) -> Fitted:
-        for number, (model, ensemble, words) in enumerate(self._larger(), start=1):
+        for number, (model, ensemble, restraint, words) in enumerate(self._larger(), start=1):
             log.info("Trying %s, as held-out rows ask for more", words)
             start = Best.starting_at(*ensemble.init(model)), ensemble.data_for(model)
             try:
-                last = train(f"larger_{number}", *start, growth.RESTRAINT)
+                last = train(f"larger_{number}", *start, restraint)
             except NonFiniteError:
                 continue
             if last is None:
@@ -103,10 +103,10 @@ class Fitter:
                 break
         return fitted
 
-    def _larger(self) -> Iterator[tuple[Model, Ensemble, str]]:
+    def _larger(self) -> Iterator[tuple[Model, Ensemble, float, str]]:
         """Larger networks; and then the first again, on each of many pieces of the posterior."""
         for model in growth.larger(self.model):
-            yield model, self.ensemble, growth.described(model)
+            yield model, self.ensemble, growth.RESTRAINT, growth.described(model)
         chain, settings = self.ensemble.chain, self.settings
         for count in (
             growth.pieces(chain, len(self.ensemble.clusters)) if settings.clusters == "auto" else ()
@@ -116,7 +116,12 @@ class Fitter:
             with suppress(InputError):  # too large, or a piece is flat
                 ensemble = Ensemble(quiet, *shape, self.seed, self.ensemble.layout)
                 ensemble.chain = chain
-                yield self.model, ensemble, f"{len(ensemble.clusters)} clusters"
+                yield (
+                    self.model,
+                    ensemble,
+                    growth.PIECES_RESTRAINT,
+                    f"{len(ensemble.clusters)} clusters",
+                )
 
     def _levelled(self, fitted: Fitted) -> Fitted:
         """A nested run's likelihoods give the prior's density wherever the posterior is."""

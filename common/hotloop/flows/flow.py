@@ -23,7 +23,7 @@ from hotloop.flows.unbounding import Unbounding
 Model = MAF | TruncatedMAF
 
 COARSEST = 0.02  # standard deviations between neighbouring numbers
-PROBIT_MARGIN = 0.02  # deviations beside a bound, in which a probit's density would be wild
+PROBIT_MARGIN = 0.002  # deviations beside a bound, in which a probit's density would be wild
 BLOCK = 2**17  # hidden values that NumPy works on at once, to stay in the cache
 
 

@@ -10,6 +10,7 @@ from hotloop.flows.truncated import TruncatedMAF
 
 BINS = 8
 RESTRAINT = 4  # times the weight decay; without it, a larger model only overfits sooner
+PIECES_RESTRAINT = 20  # as each has few rows
 MOST_PIECES, ROWS_A_PIECE = 12, 50  # effective rows, for each parameter
 MOST_LAYERS = 64
 MOST_SPLINED = 6  # dimensions, past which splines cost far more than they gain

@@ -67,6 +67,7 @@ def _table(frame: Any, settings: dict[str, str]) -> Table:
             columns["logL"] = last["like"]
     if sampler in ("grid", "snake", "apriori"):
         columns.setdefault("post", columns["logL"])  # an old file's `like` is its posterior
+        table.derived.add("post")
         log_weights += columns["logL" if sampler == "apriori" else "post"]
     log_weights += sum(x for name, x in own if name.endswith("log_weight"))
     log_weights = np.where(np.isnan(log_weights), -np.inf, log_weights)  # a failed likelihood

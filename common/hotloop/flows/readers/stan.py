@@ -28,6 +28,9 @@ def chain_files(path: Path) -> dict[int, Path]:
     found = [_NUMBERED.fullmatch(file.name) for file in folder.glob("*") if file.is_file()]
     ours = [m for m in found if m and (path.is_dir() or m[1] == path.name)]
     ours = [m for m in ours if _header(folder / m[0])]
+    if path.is_dir() and not ours:  # CmdStanPy gives a lone chain no number
+        alone = [file for file in path.glob("*.csv") if _header(file)]
+        return {1: alone[0]} if len(alone) == 1 else {}
     if len(roots := sorted({m[1] for m in ours})) > 1:
         raise InputError(f"name a root in this folder, which holds {', '.join(roots)}")
     if len({int(m[2]) for m in ours}) < len(ours):

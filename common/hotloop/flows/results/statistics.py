@@ -66,8 +66,10 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     # Much to learn, and learnt by heart: a deeper model under more weight decay does better.
     is_strained = OVERFIT < optimism < gain.value / 4
     stiffness = information.stiffness(chain, held_out, of_samples)
-    is_stiff = is_strained or bool(poor[:-1].any()) or stiffness > STIFF
-    is_wrong = stiffness > TOO_STIFF or (poor & (distances > TOO_FAR))[:-1].any()
+    is_stiff = is_strained or bool(poor.any()) or stiffness > STIFF
+    # Overfitting moves the log-densities too, and the errors allow for that.
+    far = poor & (distances > TOO_FAR + np.r_[0 * distances[:-1], max(optimism, 0) / 4])
+    is_wrong = stiffness > TOO_STIFF or far.any()
     misfits = _misfits(chain, distances, poor | (is_wrong & (distances == distances.max())))
     faults = [*filter(None, [chain.unconverged]), *(misfits if is_wrong else [])]
     warnings = ([] if is_wrong else misfits) + _spills(chain, flow, samples)

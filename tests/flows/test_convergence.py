@@ -18,8 +18,8 @@ BOX = {"a": [-30, 30], "b": [-30, 30]}
 
 
 def markov_chains(count=4, steps=1000, seed=0):
-    noise = np.random.default_rng(seed).normal(size=(count, steps, 2))
-    return signal.lfilter([0.6], [1, -0.8], noise, axis=1)
+    noise = np.random.default_rng(seed).normal(size=(count, 50 + steps, 2))
+    return signal.lfilter([0.6], [1, -0.8], noise, axis=1)[:, 50:]
 
 
 def numbered(x, log_p=None, **selection):
@@ -39,10 +39,11 @@ def test_chains_in_equilibrium_lose_nothing(count, shape):
 @pytest.mark.parametrize("starts", [[60, -60, 0, 30], [30] * 4, [0, 0, 0, 12]])
 def test_burn_in_is_cut_unless_the_user_sets_it(starts):
     x = markov_chains()
+    std = x[:, 200:, 0].std()
     x[:, :, 0] += np.outer(starts, np.exp(-np.arange(1000) / 30))
     chain = numbered(x)
     assert 2400 < len(chain.x) < 3950 and "Cut as burn-in" in chain.notes[-1]
-    assert chain.x[:, 0].std() == pytest.approx(1, abs=0.06) and not chain.unconverged
+    assert chain.x[:, 0].std() == pytest.approx(std, abs=0.03) and not chain.unconverged
     assert len(numbered(x, burn_in=0).x) == 4000
 
 

@@ -108,7 +108,7 @@ def test_nautilus_file_needs_its_priors(tmp_path, discard):
     chain = read(path, priors={"a": [0, 0.6], "b": [0.5, 3.5]})
     assert_close(chain.weights @ chain.x, np.exp(log_weights) @ x, 1e-9)
     assert (chain.log_evidence, chain.correlated) == (pytest.approx(sampler.log_z), False)
-    with pytest.raises(InputError, match="unit cube.*Give all 2"):
+    with pytest.raises(InputError, match=r"unit cube.*Give all 2"):
         read(path)
 
 

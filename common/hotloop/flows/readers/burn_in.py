@@ -9,6 +9,7 @@ from hotloop.flows.backend import Floats, Integers
 
 SHORTEST = 40  # rows
 MOST_ROWS = 20_000  # of all the chains' last halves, that the start is set against
+TAIL = 4  # twice the scores that a normal's last tenth spans
 MOST_CUT = 0.5
 UNUSUAL, UNUSUAL_ALONE = 5.0, 6.0  # standard errors
 
@@ -46,11 +47,16 @@ def _distances(x: Floats, late: Floats) -> Floats:
 
 
 def _normal_scores(values: Floats, late: Floats) -> Floats:
-    """By rank, so that heavy tails are not unusual; and past the late rows, by their own range."""
+    """By rank, so that heavy tails are not unusual; past the late rows, by each tail's width."""
     known, counts = np.unique(late, return_counts=True)
     scores = ndtri((np.cumsum(counts) - counts / 2) / len(late))
-    beyond = (values - np.clip(values, known[0], known[-1])) / (np.ptp(known) + 1e-300)
-    return np.interp(values, known, scores) + np.clip(np.ptp(scores) * beyond, -30, 30)
+    found, (low, high) = np.interp(values, known, scores), np.quantile(late, [0.1, 0.9])
+    for sign, end, inner in (-1, known[0], low), (1, known[-1], high):
+        beyond = np.maximum(sign * (values - end), 0) / (
+            abs(end - inner) + 1e-3 * np.ptp(known) + 1e-100
+        )
+        found += sign * np.minimum(TAIL * (np.sqrt(1 + beyond) - 1), 30)
+    return found
 
 
 def _memory(rows: Floats) -> int:

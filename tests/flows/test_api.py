@@ -101,7 +101,9 @@ def test_the_evidence_of_a_chain_and_its_marginal(tmp_path):
 def test_the_docs_examples_find_their_exact_answers(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for block in code_blocks(ROOT / "docs/flow.md", "python", start="From Python", end="In Cobaya"):
+    for block in code_blocks(
+        ROOT / "docs/flow.md", "python", start="From Python", end="In Cobaya and bilby"
+    ):
         exec(block, names)
     assert names["flow"].statistics.kl.value == pytest.approx(3.154, abs=0.05)
     assert names["flow"].log_evidence == pytest.approx(-np.log(4), abs=0.02)

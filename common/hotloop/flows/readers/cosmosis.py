@@ -15,7 +15,6 @@ from hotloop.inputs import InputError
 from hotloop.reading import first_lines, open_text, split_cells
 
 _HEADER = re.compile(r'[" ]*#(?=.*\w--\w).*\b(post|like|distance)\b', re.IGNORECASE)
-_MARKOV = "metropolis", "emcee", "zeus", "kombine", "pymc"
 _NO_SAMPLES = "list", "star", "test", "fisher", "maxlike", "pmaxlike", "gridmax", "minuit"
 
 
@@ -74,7 +73,6 @@ def _table(frame: Any, settings: dict[str, str]) -> Table:
     factors: list[Floats] = [x for name, x in own if name in ("weight", "old_weight")]
     table.weights = np.prod([np.exp(log_weights - log_weights.max()), *factors], axis=0)
 
-    table.markov = sampler in _MARKOV
     if "walkers" in settings:
         columns["walker"] = 1 + np.arange(len(table)) % int(settings["walkers"])
     if "log_z" in settings:

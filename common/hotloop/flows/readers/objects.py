@@ -74,7 +74,7 @@ def from_xarray(posterior: Any) -> Table:
     axes = posterior.sizes["chain"], posterior.sizes["draw"]
     table, _ = arrays.from_variables(shapes, lambda name: variables[name].to_numpy(), axes)
     table.weights = np.ones(len(table))
-    table.parameters, table.markov = set(table.columns) - {"chain"}, axes[0] > 1
+    table.parameters = set(table.columns) - {"chain"}
     table.columns["chain"] = posterior["chain"].to_numpy().repeat(axes[1])
     if unused := [str(name) for name in posterior.data_vars if name not in variables]:
         table.notes.append(f"Not read, as they have no row for each sample: {', '.join(unused)}.")

@@ -93,7 +93,8 @@ class Selection(BaseModel):
             table.notes.append(f"The rows were taken as {lag} walkers, written in turn.")
             train = train[np.argsort(train % lag, kind="stable")]
             chain, which, numbers = chain_of(train), train % lag, np.arange(1, lag + 1)
-        is_markov, has_settled = live is None and (table.markov or lag > 0), True
+        is_markov = live is None and (table.markov or lag > 0 or len(numbers) > 1)
+        has_settled = True
         if is_markov and self.burn_in == "auto":
             kept, has_settled = _settled(table, chain.x, train, which, numbers)
             left, which = np.unique(which[kept], return_inverse=True)
@@ -128,7 +129,7 @@ class Selection(BaseModel):
         if table.prior_share and table.prior_share[0] <= names.keys() and not self.priors:
             chain = replace(chain, prior_offset=Estimate(-np.log(table.prior_share[1]), 1e-3))
         fault = None if has_settled else "the chains have not settled by their half. Run longer"
-        if live is None and (is_markov or len(numbers) > 1):
+        if is_markov:
             fault = convergence.disagreement(chain, which, numbers) or fault
         chain = replace(chain, correlated=table.markov or lag > 0 or bool(fault), unconverged=fault)
         checks.warn_if_short(chain)

@@ -91,7 +91,7 @@ def _read_chain(path: Path) -> Table:
     count = len(re.findall(r"\d[-+.\deE]*", metric[1])) if metric else len(names)
     variables = {name.split(".")[0] for name in names[:count]}
     derived = {name for name in names if name.split(".")[0] not in variables}
-    table = Table(columns, np.ones(len(frame)), set(names), derived, markov=method == "sample")
+    table = Table(columns, np.ones(len(frame)), set(names), derived)
     if derived:
         table.notes.append(f"Stan derived, and did not sample, {len(derived)} more columns.")
     return table

@@ -93,12 +93,9 @@ def _intervals(ensemble: Ensemble) -> dict[str, dict[str, float]] | None:
 def _credible(found: dict[str, float], prior: Prior, std: float) -> str:
     """A limit, where the posterior lies against one bound."""
     low, high = found["low_95"], found["high_95"]
-    at_low, at_high = (
-        not prior.periodic and gap < AT_A_BOUND * std
-        for gap in (low - prior.low, prior.high - high)
-    )
-    if at_low != at_high:
-        sign, limit = ("<", "upper") if at_low else (">", "lower")
+    gaps = (low - prior.low) / std, (prior.high - high) / std
+    if not prior.periodic and min(gaps) < AT_A_BOUND < max(gaps) / 3:
+        sign, limit = ("<", "upper") if gaps[0] < gaps[1] else (">", "lower")
         return f"{sign} {_rounded(found[f'{limit}_limit_95'], std)}"
     return f"{_rounded(low, std)} to {_rounded(high, std)}"
 

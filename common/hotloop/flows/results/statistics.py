@@ -92,7 +92,7 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
         unchecked_kl, bmd = information.kl_and_bmd(chain, flow, scores, doubts)
         is_whole = information.is_whole(chain, scores)
         reasons += filter(None, [information.wrong_prior(chain, flow, scores, unchecked_kl)])
-        of_prior = flow.prior.statistics if flow.prior else None
+        of_prior = flow.prior.statistics if flow.prior and not flow.prior_offset else None
         reasons += [f"in the prior, {fault}" for fault in (of_prior.faults if of_prior else [])]
         if reasons:
             bmd = None

@@ -83,7 +83,7 @@ def test_planck_with_des_lands_on_their_joint_chain():
     joint = combine(fit(REAL / "planck18_cosmomc"), fit(REAL / "des_cosmomc/DES"))
     chain = read(REAL / "des_cosmomc/Planck18TTTEEE_DES")
     assert abs((joint.mean - chain.weights @ chain.x) / joint.std).max() < 0.3
-    assert any("log R is relative to the declared priors" in text for text in joint.warnings)
+    assert joint.log_r is None and any("there is no log R" in text for text in joint.warnings)
 
 
 @pytest.mark.filterwarnings("ignore::hotloop.flows.FitWarning")

@@ -24,7 +24,7 @@ def generator():
 
 
 def fitted(chain):
-    return fit(chain, 0)
+    return fit(chain, 0)[:2]
 
 
 def count_clusters(chain, choice="auto"):

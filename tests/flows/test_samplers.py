@@ -53,7 +53,7 @@ def test_cosmosis_gives_its_own_mean(sampler, mean):
 def test_a_grid_and_draws_of_the_prior_are_weighted():
     grid, drawn = (read(SAMPLERS / f"cosmosis/{name}.txt") for name in ("grid", "apriori"))
     assert grid.log_evidence == pytest.approx(LOG_EVIDENCE, abs=1e-3)
-    assert_close(grid.x.std(0) / WIDTH, np.ones(2), 0.03)
+    assert_close(grid.x.std(0) / WIDTH, np.ones(2), 0.01)
     assert_close(np.cov(drawn.x.T, aweights=drawn.weights).diagonal() / WIDTH**2, np.ones(2), 0.3)
     with pytest.raises(InputError, match="star sampler draws no samples"):
         read(SAMPLERS / "cosmosis/star.txt")

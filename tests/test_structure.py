@@ -13,7 +13,7 @@ from hotloop.tools.copying.modules import PACKAGE, closure, file_of, home_of, im
 from support import ROOT
 
 SHARED = {"loop", "plots", "compilation", "files", "inputs", "keys", "reading", "sharding"}
-SHARED |= {"hub", "optimizing", "startup", "terminal"}
+SHARED |= {"hub", "importing", "optimizing", "startup", "terminal"}
 FIELDS = {"vision", "text", "mbar", "flows"}
 MAY_IMPORT = {
     **dict.fromkeys(SHARED, SHARED),

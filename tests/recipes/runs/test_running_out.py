@@ -93,7 +93,7 @@ def test_ctrl_c_during_the_plots_waits_for_the_results(tmp_path):
 
 def test_ctrl_c_in_the_bootstrap_keeps_the_solve(tmp_path):
     recipe = preceded(
-        tmp_path, ctrl_c_in("hotloop.mbar.analysis", "replicate"), recipe_file("mbar")
+        tmp_path, ctrl_c_in("hotloop.mbar.analysing", "replicate"), recipe_file("mbar")
     )
     completed(tmp_path / "run", "bootstrap=10000", recipe=recipe, status=130)
     record = read_result(tmp_path / "run")

@@ -152,7 +152,7 @@ def bounds_of(priors: Iterable[Prior]) -> Floats:
 def _frozen(name: str, arguments: tuple[tuple[str, float], ...]) -> Any:
     from scipy import stats  # slow to load
 
-    from hotloop.flows import families
+    from hotloop.flows.priors import families
 
     family = getattr(stats, name, None) or families.family(name)
     if not isinstance(family, stats.rv_continuous):

@@ -80,11 +80,9 @@ def test_a_region_of_logzero_is_no_part_of_the_prior(tmp_path):  # anesthetic 12
     assert abs(flow.statistics.kl.value - TRIANGLE) < 2 * flow.statistics.kl.error < 0.2
     assert flow.log_likelihood([-0.5, -0.5]) == pytest.approx(PEAK, abs=0.1)
     assert not flow.statistics.warnings
-    with pytest.warns(FitWarning) as caught:
-        boxed = fit(root, prior="declared")
-    assert boxed.statistics.kl.value == pytest.approx(TRIANGLE + np.log(2), abs=0.1)
-    assert "logzero" in str(caught[0].message)
-    assert "the nested run's own is" in str(caught[1].message)
+    with pytest.warns(FitWarning, match="the nested run's own KL"):
+        boxed = fit(root, prior="declared").statistics
+    assert boxed.kl is None
 
 
 @fits

@@ -1,5 +1,7 @@
 """Choosing files and frames, legs and repeats, and the estimators beside MBAR."""
 
+import bz2
+import re
 import shutil
 from pathlib import Path
 
@@ -269,10 +271,25 @@ def test_every_estimator_agrees_with_alchemlybs(calculate, estimators, name, par
         assert sum(subtotals) == pytest.approx(ours.curve.total.value)
 
 
+def without_overwritten_steps(files, folder):
+    """alchemlyb counts a step twice if a restart wrote it again."""
+    seen = set()
+    for file in map(Path, reversed(files)):
+        window = re.search(r"\d+", file.name)[0]
+        kept = []
+        for line in bz2.decompress(file.read_bytes()).decode().splitlines(keepends=True):
+            step = (window, *line.split()[:2])
+            if line.startswith("#") or step not in seen:
+                kept.append(line)
+            seen.add(step)
+        (folder / file.stem).write_text("".join(kept))
+    return [str(folder / Path(file).stem) for file in files]
+
+
 @pytest.mark.parametrize(
     "name", ["idws", slow("tyr2ala"), slow("restarted"), slow("restarted_reversed")]
 )
-def test_namd_agrees_with_alchemlybs_bar(calculate, estimators, name):
+def test_namd_agrees_with_alchemlybs_bar(calculate, estimators, tmp_path, name):
     files = sorted(map(str, (ALCHEMTEST / "namd" / name).rglob("*.bz2")))
     if name == "tyr2ala":
         one, other = (
@@ -280,8 +297,9 @@ def test_namd_agrees_with_alchemlybs_bar(calculate, estimators, name):
         )
         u_nk = one.combine_first(other)
     else:
+        if "restarted" in name:
+            files = without_overwritten_steps(files, tmp_path)
         u_nk = namd.extract_u_nk(files, 300).astype(float).sort_index(axis=1)
-        u_nk = u_nk[~u_nk.index.duplicated(keep="last")]  # what the restarts wrote again
     theirs = estimators.BAR().fit(u_nk).delta_f_.iloc[0, -1]
     ours = calculate(ALCHEMTEST / "namd" / name, temperature=300).only.simulation
     # alchemlyb drops a frame that has no partner going the other way.

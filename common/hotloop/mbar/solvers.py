@@ -64,30 +64,26 @@ SOLVERS: dict[SolverName, Solver] = {"newton": newton, "adaptive": adaptive}
 
 def evaluate(f: jax.Array, samples: Samples) -> Point:
     log_scales = (f + samples.log_counts)[:, None]
-    scales = jnp.exp(log_scales)
+    scales, near = jnp.exp(log_scales), abs(f).max() < NEAR
     # On a GPU, the host would wait for the device to decide each branch, and each turn of a loop.
     fixed = samples.blocks is None
     blocks = len(samples.factors) if fixed else samples.blocks
 
-    def summed(terms_of: Callable[[jax.Array], jax.Array], scales: Any) -> jax.Array:
-        def add_block(i: jax.Array, shared: jax.Array) -> jax.Array:
-            terms = terms_of(samples.factors[i])
-            shares = terms * (samples.root_weights[i] / (scales @ terms))
-            return shared + shares @ shares.T
+    def add_block(i: jax.Array, shared: jax.Array) -> jax.Array:
+        def by_products() -> jax.Array:
+            return scales * jnp.maximum(samples.factors[i], 0)
 
-        return lax.fori_loop(0, blocks, add_block, jnp.zeros((len(f), len(f))))
-
-    def by_products() -> jax.Array:
-        return summed(lambda factors: jnp.maximum(factors, 0), scales[:, 0]) * scales * scales.T
-
-    def by_logarithms() -> jax.Array:
-        def terms_of(factors: jax.Array) -> jax.Array:
+        def by_logarithms() -> jax.Array:
+            factors = samples.factors[i]
             logs = factors if fixed else jnp.where(factors > 0, jnp.log(factors), factors)
             return jnp.exp(log_scales + logs - (log_scales + logs).max(axis=0))
 
-        return summed(terms_of, np.ones(len(f)))  # XLA multiplies faster than it sums columns
+        terms = by_logarithms() if fixed else lax.cond(near, by_products, by_logarithms)
+        total = np.ones(len(f)) @ terms  # XLA multiplies faster than it sums columns
+        shares = terms * (samples.root_weights[i] / total)
+        return shared + shares @ shares.T
 
-    shared = by_logarithms() if fixed else lax.cond(abs(f).max() < NEAR, by_products, by_logarithms)
+    shared = lax.fori_loop(0, blocks, add_block, jnp.zeros((len(f), len(f))))
     gradient = shared.sum(axis=1) - samples.counts
     residual = (abs(gradient) * samples.inverse_counts).max()
     return Point(f, shared, gradient, residual, stride=jnp.float64(1))

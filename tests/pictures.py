@@ -20,6 +20,18 @@ def fill(root, *folders, count=5, suffix="png"):
     return save_noise(root, *(f"{name}/{n}.{suffix}" for name in folders for n in range(count)))
 
 
+def twins(root, count=30):
+    """Each image as PNG and as BMP, and a table of labels with a column of folds."""
+    names = [f"{number}.png" for number in range(count)]
+    save_noise(root, *names)
+    rows = ["file,label,fold"]
+    for number, name in enumerate(names):
+        Image.open(root / name).save(root / f"{number}.bmp")
+        rows += [f"{number}.{suffix},{'ab'[number % 2]},{number % 3}" for suffix in ("png", "bmp")]
+    (root / "labels.csv").write_text("\n".join(rows))
+    return root
+
+
 def parts_of(data):
     return [part for part in (data.train, data.valid, data.test) if part]
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from hotloop.vision.data import Examples, load_digits
 from hotloop.vision.data.dataset import make_dataset
-from hotloop.vision.data.splits import by_count
+from hotloop.vision.data.holdout.splits import by_count
 
 POOL = np.random.default_rng(0).integers(0, 256, (400, 2, 2, 1), np.uint8)
 
@@ -41,7 +41,7 @@ def test_a_tiny_set_still_trains_every_class_and_has_a_test_set(rows):
 
 
 def test_a_split_that_had_to_count_says_so(caplog):
-    split([0, 0, 1, 1])
+    split([0, 3, 1, 4])
     assert "chosen by counting" in caplog.text
 
 

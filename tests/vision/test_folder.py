@@ -139,7 +139,7 @@ def test_counts_and_duplicates_are_reported(tmp_path, caplog):
     shutil.copy(tmp_path / "train/a/2.png", tmp_path / "train/b/stray.png")
     load_folder(path, valid=0)
     assert "2 classes in 11 training, 6 test images: a (5/6), b (6/0)" in caplog.text
-    assert "1 of the 6 test images are duplicates of training images" in caplog.text
+    assert "1 of the 6 test images are copies of training or validation images" in caplog.text
     assert "again.bmp is the same as" in caplog.text
     assert "1 images are in two classes" in caplog.text
 

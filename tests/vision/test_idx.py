@@ -21,7 +21,7 @@ SPELLINGS = {
     "gzipped": write_idx,
     "plain": lambda folder: write_idx(folder, suffix=""),
     "both": lambda folder: write_idx(write_idx(folder), suffix=""),
-    "emnist": lambda folder: write_idx(folder, prefix="emnist-digits-", test="test"),
+    "a prefix": lambda folder: write_idx(folder, prefix="my-digits-", test="test"),
     "torchvision": lambda folder: write_idx(folder / "MNIST" / "raw"),
     "upper case": lambda folder: rename(write_idx(folder), str.upper),
     "dotted": lambda folder: rename(write_idx(folder), lambda name: name.replace("-idx", ".idx")),
@@ -81,6 +81,7 @@ def test_a_missing_or_ambiguous_file_is_named(tmp_path):
 @pytest.mark.skipif(not FASHION_MNIST.is_dir(), reason="needs Debian's dataset-fashion-mnist")
 def test_the_real_fashion_mnist():
     dataset = load_idx(str(FASHION_MNIST))
-    assert dataset.train.images.shape == (53_912, 28, 28, 1)  # the hash must never change
-    assert len(dataset.valid.labels) == 6088
+    # Neither the hash nor what counts as a copy may ever change.
+    assert dataset.train.images.shape == (53_910, 28, 28, 1)
+    assert len(load_idx(str(FASHION_MNIST), split="content").valid.labels) == 6088
     assert np.bincount(dataset.test.labels).tolist() == [1000] * 10

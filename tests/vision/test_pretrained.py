@@ -1,6 +1,5 @@
 import json
 from functools import partial
-from types import SimpleNamespace
 
 import huggingface_hub
 import jax
@@ -12,6 +11,7 @@ from safetensors.numpy import save_file
 import torch_resnet
 from hotloop.inputs import InputError
 from hotloop.vision import saved
+from hotloop.vision.data import Dataset, Examples
 from hotloop.vision.pretrained import initializer, load_into
 from hotloop.vision.resnet import ResNet
 from hotloop.vision.timm.hub import locate
@@ -121,8 +121,8 @@ def test_pixels_are_scaled_as_the_config_says(tmp_path, config, encoding):
     expected = first_layer(unscaling, 255 * scaled)
     np.testing.assert_allclose(first_layer(model, IMAGES), expected, atol=1e-4)
 
-    dataset = SimpleNamespace(levels={}, classes=list("abc"), train=SimpleNamespace(images=IMAGES))
-    saved.save(model, variables, dataset, tmp_path)
+    examples = Examples(IMAGES, np.zeros(len(IMAGES), np.int32))
+    saved.save(model, variables, Dataset(list("abc"), examples, None, examples), tmp_path)
     assert saved.load(tmp_path).model == model
 
 
@@ -132,13 +132,18 @@ def test_pixels_are_scaled_as_the_config_says(tmp_path, config, encoding):
         ({"architecture": "resnetblur18"}, "describes a resnetblur18"),
         ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "its own act_layer"),
         ({"architecture": "resnet18", "pretrained_cfg": {"std": [1, 0, 1]}}, "std.1"),
-        ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5]}}, "mean.1"),
+        ({"architecture": "resnet18", "pretrained_cfg": {"mean": [0.5, 0.5]}}, "mean.2"),
         ('{"architecture": "res', "is not JSON"),
     ],
 )
 def test_a_variant_or_a_damaged_config_is_refused(tmp_path, config, message):
     with pytest.raises(InputError, match=message):
         with_config(tmp_path, config)
+
+
+def test_arguments_that_leave_it_a_plain_resnet_are_accepted(tmp_path):
+    arguments = {"in_chans": 3, "num_classes": 5, "output_stride": 32, "act_layer": "relu"}
+    assert with_config(tmp_path, {"architecture": "resnet18", "model_args": arguments})[0].rgb
 
 
 def test_without_timms_config_the_assumption_is_stated(tmp_path, caplog):

@@ -1,13 +1,16 @@
 """The real TFDS, downloading small stand-ins for the real archives from a loopback server."""
 
 import functools
+import gzip
 import io
 import json
+import logging
 import socket
 import sys
 import tarfile
 import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -24,9 +27,10 @@ from hotloop.compilation import set_compilation_cache
 from hotloop.inputs import InputError
 from hotloop.tools.images import evaluate
 from hotloop.vision import saved
-from hotloop.vision.data import load_tfds, tfds_patches
+from hotloop.vision.data import Examples, load_idx, load_tfds
 from hotloop.vision.data import tfds as reader
-from hotloop.vision.data.tfds_records import TFRecordWriter, read_records
+from hotloop.vision.data.tensorflow import download, patches
+from hotloop.vision.data.tensorflow.records import TFRecordWriter, read_records
 from hotloop.vision.models import MLP
 from support import KEY, labelled_images, write_idx
 
@@ -80,22 +84,50 @@ def test_the_mnist_family_prepares(site, tmp_path, monkeypatch, builder):
     assert_holds(data.train, 30)
     assert_holds(data.test, 9)
 
-    monkeypatch.setattr(reader, "_prepared_builder", None)  # so only the cache can answer
+    monkeypatch.setattr(reader, "prepared_builder", None)  # so only the cache can answer
     assert_holds(load_tfds(builder.name, str(tmp_path / "tfds"), valid=0).train, 30)
 
 
-def test_emnist_prepares(site, tmp_path, monkeypatch):
+def test_jobs_that_meet_an_unprepared_set_prepare_it_once(site, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "hotloop")
     folder, url = site
+    write_idx(folder)
+    monkeypatch.setattr(mnist.MNIST, "URL", url)
+    monkeypatch.setattr(mnist, "_TRAIN_EXAMPLES", 30)
+    monkeypatch.setattr(mnist, "_TEST_EXAMPLES", 9)
+    with ThreadPoolExecutor(3) as pool:
+        jobs = [pool.submit(load_tfds, "mnist", str(tmp_path / "tfds"), valid=0) for _ in range(3)]
+    for job in jobs:
+        assert_holds(job.result().train, 30)
+    assert caplog.text.count("Downloading and preparing mnist") == 1
+
+
+@pytest.mark.parametrize(
+    ("subset", "first", "last", "count"), [("balanced", 0, "t", 47), ("letters", 1, "Z", 26)]
+)
+def test_emnist_is_upright_and_has_its_classes(
+    site, tmp_path, monkeypatch, subset, first, last, count
+):
+    folder, url = site
+    files = write_idx(tmp_path / "idx", prefix=f"emnist-{subset}-", test="test")
+    for file in files.glob("*labels*"):
+        content = gzip.decompress(file.read_bytes())
+        file.write_bytes(gzip.compress(content[:8] + bytes(x + first for x in content[8:])))
     with zipfile.ZipFile(folder / "gzip.zip", "w") as archive:
-        for file in write_idx(tmp_path / "idx", prefix="emnist-balanced-", test="test").iterdir():
+        for file in files.iterdir():
             archive.write(file, f"gzip/{file.name}")
     monkeypatch.setattr(mnist.EMNIST, "URL", url + "gzip.zip")
-    monkeypatch.setattr(mnist.EMNIST.builder_configs["balanced"], "train_examples", 30)
-    monkeypatch.setattr(mnist.EMNIST.builder_configs["balanced"], "test_examples", 9)
+    monkeypatch.setattr(mnist.EMNIST.builder_configs[subset], "train_examples", 30)
+    monkeypatch.setattr(mnist.EMNIST.builder_configs[subset], "test_examples", 9)
 
-    data = load_tfds("emnist/balanced", str(tmp_path / "tfds"), valid=0)
-    assert len(data.classes) == 47
-    assert_holds(data.train, 30)
+    from_tfds = functools.partial(load_tfds, f"emnist/{subset}", str(tmp_path / "tfds"), valid=0)
+    from_idx = functools.partial(load_idx, str(files), valid=0)
+    for data in (from_tfds(), from_tfds(stream=True), from_idx()):
+        assert (len(data.classes), data.classes[-1]) == (count, last)
+        images, labels = data.train
+        assert_holds(Examples(np.asarray(images).swapaxes(1, 2), labels), 30)
+    for images, labels in (from_tfds(upright=False).train, from_idx(upright=False).train):
+        assert_holds(Examples(images, labels - first), 30)
 
 
 @pytest.mark.parametrize(("builder", "classes"), [(cifar.Cifar10, 10), (cifar.Cifar100, 100)])
@@ -157,7 +189,7 @@ def prepare(root, file_format="array_record", splits=None, labelled=True):
                     yield row, {"photo": Image.fromarray(image), "kind": kind}
 
     config = tfds.download.DownloadConfig(try_download_gcs=False, num_shards=3)
-    with tfds_patches.preparing():
+    with patches.preparing(root / "partial"):
         Shapes(data_dir=root, file_format=file_format).download_and_prepare(download_config=config)
     return str(root)
 
@@ -282,7 +314,8 @@ def test_a_path_that_looks_like_a_bucket_is_local(monkeypatch):
 
 @pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
 def test_a_download_gives_up_when_no_server_answers(tmp_path, monkeypatch, listening):
-    monkeypatch.setattr(tfds_patches, "TIMEOUT_S", (0.2, 0.2))
+    monkeypatch.setattr(download, "TIMEOUT_S", (0.2, 0.2))
+    monkeypatch.setattr(download, "PAUSES_S", (0, 0))
     with socket.socket() as dead:
         dead.bind(("127.0.0.1", 0))
         if listening:

@@ -68,8 +68,9 @@ class MemberConfigs:
                 is_ours = str(error).startswith(tuple(setting))
                 where = "sweep." if is_ours else f"in the member with {spelled}: "
                 raise InputError(f"{where}{error}") from error
+            init = values.get("init")  # which decides what the data may be scored on
             loaders = {
-                name: self._loaders.setdefault(repr(values.get(name)), _Once.of(factory))
+                name: self._loaders.setdefault(repr([values.get(name), init]), _Once.of(factory))
                 for name in self._data_groups
                 if isinstance(factory := getattr(cfg, name, None), Bound)
             }

@@ -31,8 +31,13 @@ class Bound(partial[Any]):
 
     zeros: Collection[str] = ()
     target = ""  # the import path, as the config has it
+    then: Callable[[Any], Any] | None = None  # is applied to what the target returns
 
     def __call__(self, /, *args: Any, **given: Any) -> Any:
+        made = self._call(*args, **given)
+        return self.then(made) if self.then else made
+
+    def _call(self, /, *args: Any, **given: Any) -> Any:
         parameters = inspect.signature(self.func).parameters
         if args or not given:
             return super().__call__(*args, **given)

@@ -149,4 +149,4 @@ def _destination(
     folder = folder if auto else stored_folder(str(resume))
     values = with_init(schema, values, overrides, configs, resumed=folder)
     values = continued_config(schema, configs, folder, values, named, take_all=auto)
-    return folder, values, True
+    return folder, values | {"resume": str(folder) if auto else resume}, True

@@ -14,6 +14,7 @@ from hotloop.files import require_absent
 from hotloop.inputs import InputError
 
 CONFIG_FILE, METRICS_FILE, RESULT_FILE = "config.yaml", "metrics.csv", "result.json"
+TRAINED_ON_FILE = "trained_on.npz"
 BEST, PARTS, LOCK_FILE = "best", "parts", ".lock"
 # What the shipped recipes write when they end. A new run refuses a folder that has any of them.
 OUTPUTS = (
@@ -79,7 +80,7 @@ def require_no_run(folder: Path) -> None:
 
 def require_unused(folder: Path) -> None:
     require_no_run(folder)
-    require_absent(folder, [CONFIG_FILE, *OUTPUTS], _ELSEWHERE)
+    require_absent(folder, [CONFIG_FILE, TRAINED_ON_FILE, *OUTPUTS], _ELSEWHERE)
 
 
 def copy_to_earlier(folder: Path) -> None:

@@ -10,19 +10,23 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-# By a data group's target, what a run had if it lacks the key `split`.
-_COUNTED = {"split": "count"}
+# By a data group's target, what a run had for a key that it lacks.
 _EARLIER_DATA: dict[str, dict[str, Any]] = {
-    "hotloop.vision.data.load_idx": _COUNTED,
-    "hotloop.vision.data.load_tfds": _COUNTED,
+    "hotloop.vision.data.load_idx": {"split": "count", "upright": False},
+    "hotloop.vision.data.load_tfds": {"split": "count", "upright": False},
     "hotloop.vision.data.load_folder": {
-        **_COUNTED,
+        "split": "count",
         "splits": "by_word",
         "labels": "folders",
         "range": [0, 65535],
+        "split_column": "by_name",
     },
 }
-_TODAYS_DATA = {"split": "content", "splits": "auto", "labels": "auto", "range": None}
+# In our files, or in a thin copy's.
+_DEFAULT_DATA: dict[str, list[Any]] = {
+    **{"split": ["picture", "content"], "upright": [True], "range": [None]},
+    **{"splits": ["auto"], "labels": ["auto"], "split_column": ["auto"]},
+}
 # What a flow's run had, if it lacks the key `bounds`.
 _EARLIER_FLOW = {"bounds": "probit", "grow": False, "temperature": 1}
 # What a language model's run had, if it lacks the key `positions`.
@@ -45,8 +49,8 @@ def current_config(stored: Mapping[str, Any]) -> dict[str, Any]:
     if "start_from" in config:
         config.setdefault("init", config.pop("start_from"))
     for group in config.values():
-        if isinstance(group, dict) and "split" not in group:
-            group |= _EARLIER_DATA.get(str(group.get("_target_")), {})
+        if isinstance(group, dict):
+            group |= _EARLIER_DATA.get(str(group.get("_target_")), {}) | group
     if "test_chains" in config and "bounds" not in config:
         config = _EARLIER_FLOW | config
     return config
@@ -93,7 +97,7 @@ def keep_stored_split(
         if not (isinstance(group, dict) and isinstance(stored.get(name), dict)):
             continue
         for key in _EARLIER_DATA.get(str(group.get("_target_")), {}):
-            default = _TODAYS_DATA[key]
-            asked = f"{name}.{key}" in typed or group.get(key, default) != default
+            defaults = _DEFAULT_DATA[key]
+            asked = f"{name}.{key}" in typed or group.get(key, defaults[0]) not in defaults
             if not asked and key in stored[name]:
                 group[key] = stored[name][key]

@@ -25,6 +25,7 @@ from hotloop.run.checkpointing.arrays import from_first_process
 from hotloop.run.checkpointing.checkpointer import Checkpointer, require_ahead
 from hotloop.run.checkpointing.identity import Identity
 from hotloop.run.checkpointing.saver import Saved, Saver
+from hotloop.run.checkpointing.warm_start import Remembering
 from hotloop.run.checkpointing.weights import Declared
 from hotloop.run.loggers import Console, Labels, Logger, RunInfo
 from hotloop.run.objective import objective_label, objective_of
@@ -102,6 +103,7 @@ class Recorder:
         self.declare_weights(weights)
         self._earlier = Timing(0.0, 0, 0.0, 0)  # before a resume
         self._restored = False
+        self._source: Any = None
         self._cleanup, self._deferral = ExitStack(), ExitStack()
 
     def __enter__(self) -> Self:
@@ -160,7 +162,7 @@ class Recorder:
         if not self.labels.member:
             state = sharding.spread(state, sharding.mesh_of(self.devices))
         self._checkpointer.expect(state)
-        first, self._restored = state, True
+        first, self._restored, self._source = state, True, data
         if self.writes:
             self._checkpointer.identity = Identity.of(data)
         if (is_split := sharding.has_split(state)) or self.writes:
@@ -305,6 +307,8 @@ class Recorder:
         with ExitStack() as stack:
             if self.writes:
                 stack.enter_context(self._outputs.training(self.config, self.labels.origin))
+                if isinstance(self._source, Remembering):
+                    self._source.remember(self.folder)
                 info = RunInfo(self.folder, self.config, self.resumed, self.labels)
                 self.logger.open(info, self._outputs.metrics.rows.copy())
                 self.logger.start(self.steps)

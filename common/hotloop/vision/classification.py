@@ -1,7 +1,8 @@
 """What an image classifier needs around its step: batches, validation, and its results."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,8 +12,9 @@ from hotloop.run import Recorder
 from hotloop.run.checkpointing.warm_start import Donor, Match
 from hotloop.vision import models, saved, transfer
 from hotloop.vision.data import Data, Dataset, Examples, sample_batch
+from hotloop.vision.data.holdout import trained_on
 from hotloop.vision.network import Network, Trained
-from hotloop.vision.results import scores_and_drawing
+from hotloop.vision.results import in_words, scores_and_drawing
 from hotloop.vision.scores import score
 
 
@@ -28,6 +30,13 @@ class Source(Dataset):
     """A data set that also tells `init` where the model keeps each class's outputs."""
 
     model: Network
+
+    @property
+    def leaves_out_trained(self) -> bool:
+        return self.holdout_or_default().earlier is not None
+
+    def remember(self, folder: Path) -> None:
+        trained_on.save(self.holdout_or_default().record, folder)
 
     def match(self, weights: Mapping[str, Any], donor: Donor) -> dict[str, Match]:
         class_axes = {".".join(path[1:]): axis for path, axis in self.model.head.items()}
@@ -45,6 +54,7 @@ class Classification:
         target_accuracy: float | None = None,
         mesh: Mesh | None = None,
     ) -> None:
+        dataset = replace(dataset, holdout=dataset.holdout_or_default())
         self.data = dataset.for_training(batch_size, target_accuracy, mesh)
         self._model, self._dataset = model, dataset
         self._batch_size, self._target, self._mesh = batch_size, target_accuracy, mesh
@@ -70,4 +80,6 @@ class Classification:
         model, dataset = self._model, self._dataset
         run.store(lambda state, folder: saved.save(model, state.variables, dataset, folder))
         result, confusion = scores_and_drawing(model, run.last.state.variables, dataset, self._mesh)
-        run.finish(result | run.last.report, confusion=confusion)
+        if words := in_words(result):
+            run.show(words)
+        run.finish(result | run.last.report, **({"confusion": confusion} if confusion else {}))

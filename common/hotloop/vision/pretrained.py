@@ -69,6 +69,8 @@ def load_into(variables: Any, model: ResNet, path: Path, *, head: bool = False) 
     """Replace `variables` with the file's. Without `head`, the classifier starts at zero."""
     tensors = read_tensors(path)
     _require_same_architecture(tensors, model, path)
+    if np.shape(first := tensors.get("conv1.weight", 0))[1:2] == (1,):  # we repeat a grey channel
+        tensors["conv1.weight"] = np.repeat(np.asarray(first, np.float32) / 3, 3, axis=1)
 
     def converted(name: str, shape: tuple[int, ...]) -> Any:
         if name not in tensors:
@@ -144,6 +146,9 @@ def _require_same_architecture(tensors: dict[str, Any], model: ResNet, path: Pat
     if (depth := depth_of(tensors)) == 2:
         raise InputError(f"{path} does not name its weights as timm's and torchvision's ResNets do")
     if depth != model.depth:
-        raise InputError(f"{path} holds a ResNet-{depth}, so it needs model=resnet{depth}")
+        keys = f"resnet{depth}" if depth in (18, 34, 50) else f"resnet50 model.depth={depth}"
+        raise InputError(f"{path} holds a ResNet-{depth}, so it needs model={keys}")
+    if (channels := np.shape(tensors.get("conv1.weight", 0))[1:2]) not in ((), (1,), (3,)):
+        raise InputError(f"{path} takes images of {channels[0]} channels, and ours have 1 or 3")
     if model.stem != "imagenet" and np.shape(tensors.get("conv1.weight", 0))[2:] == (7, 7):
         raise InputError(f"{path} has a 7x7 stem, so it needs model.stem=imagenet")

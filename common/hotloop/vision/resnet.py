@@ -20,10 +20,12 @@ Precision = Literal["float32", "bfloat16"]
 
 _IMAGENET_BLOCKS = {
     18: (2, 2, 2, 2),
+    26: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
     50: (3, 4, 6, 3),
     101: (3, 4, 23, 3),
     152: (3, 8, 36, 3),
+    200: (3, 24, 36, 3),
 }
 UNROLLED_DEPTH = 20  # up to here, separate blocks compile as quickly as scanned ones
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -78,7 +80,7 @@ class ResNet(nn.Module):
         raise InputError(f"model.depth={self.depth}: the {self.family} family has {depths} layers")
 
     def _bottleneck(self) -> bool:
-        return self.family == "imagenet" and self.depth >= 50
+        return self.family == "imagenet" and self.depth not in (18, 34)
 
 
 class _Layers:

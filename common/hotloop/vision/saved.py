@@ -1,5 +1,6 @@
 """model.safetensors: a classifier's arrays, and a JSON text that says how to build it."""
 
+import base64
 import dataclasses
 import json
 import logging
@@ -27,6 +28,7 @@ from hotloop.run.probe import Probe, fixed_bytes
 from hotloop.vision.data import Dataset
 from hotloop.vision.data.decode import Fit, Side
 from hotloop.vision.data.depth import FULL, Levels
+from hotloop.vision.data.holdout.splits import Keys
 from hotloop.vision.models import CNN, MLP
 from hotloop.vision.network import Network, Pixels
 from hotloop.vision.resnet import ResNet
@@ -36,6 +38,7 @@ if TYPE_CHECKING:
 
 FORMAT = 4
 FILE_NAME = model_file.FILE
+MOST_HASHES = 4_000_000  # safetensors limits a header to 100 MB
 _OURS: dict[str, type[nn.Module]] = {"mlp": MLP, "cnn": CNN, "resnet": ResNet}
 
 log = logging.getLogger(__name__)
@@ -83,6 +86,7 @@ def save(model: nn.Module | Network, variables: Any, dataset: Dataset, folder: P
         "image_shape": dataset.train.images.shape[1:],
         "levels": dict(dataset.levels),
         "probe": probe and probe.model_dump(),
+        "trained_on": _hashes_of(dataset),
     }
     if not _is_json(description["arguments"]):
         log.warning("The model's arguments are not plain values, so predict cannot rebuild it.")
@@ -146,6 +150,23 @@ def description_of(path: Path) -> ClassifierMetadata:
         if "hotloop" not in (metadata := file.metadata() or {}):
             raise InputError("it was not saved by an image recipe")
         return parse_description(metadata["hotloop"], ClassifierMetadata, FORMAT)
+
+
+def keys_in(description: Mapping[str, Any]) -> Keys | None:
+    """The hashes of the images that it was trained on, if it has them."""
+    if not (text := description.get("trained_on")):
+        return None
+    try:
+        return np.frombuffer(base64.b64decode(text), "<u8").astype(np.uint64)
+    except (TypeError, ValueError) as error:
+        raise InputError("the saved model's list of training images is damaged") from error
+
+
+def _hashes_of(dataset: Dataset) -> str | None:
+    """No fingerprints, as those show a little of each picture, and this file is for sharing."""
+    earlier, own = dataset.holdout_or_default().record
+    keys = np.union1d(earlier.keys, own.keys).astype("<u8")
+    return base64.b64encode(keys.tobytes()).decode() if len(keys) <= MOST_HASHES else None
 
 
 @contextmanager

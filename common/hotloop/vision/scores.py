@@ -23,6 +23,18 @@ class Score(NamedTuple):
 
 @partial(jax.jit, static_argnames="apply")
 def score(apply: Callable[..., Any], params: Any, examples: Examples) -> Score:
+    losses, predictions = _judged(apply, params, examples)
+    real, right = examples.labels != PADDING, predictions == examples.labels
+    return Score(losses.mean(where=real), right.mean(where=real), sharding.all_gather(predictions))
+
+
+@partial(jax.jit, static_argnames="apply")
+def score_each(apply: Callable[..., Any], params: Any, examples: Examples) -> list[jax.Array]:
+    """The losses and the predicted classes, padding included."""
+    return list(map(sharding.all_gather, _judged(apply, params, examples)))
+
+
+def _judged(apply: Callable[..., Any], params: Any, examples: Examples) -> tuple[Any, Any]:
     _, height, width, _ = examples.images.shape
     size = max(PIXELS_PER_BATCH // (height * width), 1)
 
@@ -31,8 +43,6 @@ def score(apply: Callable[..., Any], params: Any, examples: Examples) -> Score:
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels)
         return losses, logits.argmax(-1)
 
-    losses, predictions = sharding.map_shards(
+    return sharding.map_shards(
         lambda params, share: per_example(partial(judge, params), share, size), params, examples
     )
-    real, right = examples.labels != PADDING, predictions == examples.labels
-    return Score(losses.mean(where=real), right.mean(where=real), sharding.all_gather(predictions))

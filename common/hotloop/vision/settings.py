@@ -1,14 +1,17 @@
 """Which of an image recipe's settings a resume may change, and which come along with `init`."""
 
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
+
+from pydantic import model_validator
 
 from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.run.folder import CONFIG_FILE
 from hotloop.run.stored import open_run, run_folder_of
-from hotloop.vision import saved
+from hotloop.vision import saved, unseen
 from hotloop.vision.timm import hub
 
 _SCALING = "rgb", "mean", "std"  # of a ResNet
@@ -20,13 +23,21 @@ class ImageSettings:
     """A base for the recipe's config, before `TrainingConfig`."""
 
     stopping_rules: ClassVar[tuple[str, ...]] = ("target_accuracy",)
-    data_keys: ClassVar[tuple[str, ...]] = ("data.path",)
-    may_change: ClassVar[tuple[str, ...]] = "data.stream", "data.download"
+    data_keys: ClassVar[tuple[str, ...]] = "data.path", "data.label_column", "data.split_column"
+    may_change: ClassVar[tuple[str, ...]] = "data.stream", "data.download", "data.official"
     model_keys: ClassVar[tuple[str, ...] | None] = ("model",)
     tunable_keys: ClassVar[tuple[str, ...]] = "model.dropout", "model.precision"
     size_keys: ClassVar[tuple[str, ...]] = (
         *("data.size", "model.width", "model.widths", "model.channels", "model.depth"),
     )
+
+    @model_validator(mode="after")
+    def _scoring_only_what_is_new(self: Any) -> Any:
+        """`cfg.data()` then leaves out of its scores what the weights of `init` were trained on."""
+        if isinstance(self.init, str) and hasattr(self, "data"):
+            resumed = expanded(self.resume) if self.resume not in (None, "auto") else None
+            self.data.then = partial(unseen.for_weights, init=expanded(self.init), resumed=resumed)
+        return self
 
     @staticmethod
     def offline(key: str, value: Any) -> Any:

@@ -33,6 +33,7 @@ def run(stored):
 def assert_as_the_run_scored(record, folder):
     result = read_result(folder)["result"]
     expected = [result[f"test_{name}"] for name in ("examples", "accuracy", "loss")]
+    assert record["accuracy_interval"] == pytest.approx(result["test_accuracy_interval"])
     assert [record["examples"], record["accuracy"], record["loss"]] == pytest.approx(expected, 1e-5)
 
 
@@ -67,13 +68,14 @@ def test_a_folders_classes_are_matched_by_name(evaluate, run, tmp_path, caplog):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("split", ["content", "count"])
+@pytest.mark.parametrize("split", ["picture", "count"])
 def test_on_the_runs_own_folder_it_knows_what_was_trained_on(command, evaluate, tmp_path, split):
     data = "data=folder", f"data.path={fill(tmp_path / 'a=b', *'xy', count=30)}"
     folder = command(*data, f"data.split={split}", "steps=4", "batch_size=4")
     trained = evaluate(folder, *data, f"data.split={split}", "--split", "train")["examples"]
-    assert evaluate(folder, "a=b").items() >= {"examples": 60, "trained_on": trained}.items()
-    assert_as_the_run_scored(evaluate(folder, "a=b", f"data.split={split}", "--split=test"), folder)
+    counts = {"examples": 60 - trained, "trained_on": trained}
+    assert evaluate(folder, "a=b").items() >= counts.items()
+    assert_as_the_run_scored(evaluate(folder, "a=b", "--split=test"), folder)
 
 
 @pytest.mark.slow

@@ -120,6 +120,35 @@ def test_labels_and_preprocessing_are_timms(tool):
 
 
 @pytest.mark.peers
+@pytest.mark.parametrize(
+    ("name", "arguments", "dtype"),
+    [
+        ("resnet18", {}, "float32"),
+        ("resnet18", {"in_chans": 1, "drop_rate": 0.1, "output_stride": 32}, "bfloat16"),
+        ("resnet26", {"zero_init_last": False}, "float16"),
+    ],
+)
+def test_a_plain_resnet_that_timm_saved_gives_timms_labels(tool, name, arguments, dtype):
+    import timm
+    import torch
+    from timm.models._hub import save_for_hf
+
+    torch.manual_seed(0)
+    model = timm.create_model(name, num_classes=3, **arguments).to(getattr(torch, dtype))
+    labels = {"label_names": {0: "cat", 1: "dog", 2: "emu"}}
+    save_for_hf(model, "saved", model_config=labels, safe_serialization=True)
+
+    model = model.float().eval()
+    config = json.loads(Path("saved/config.json").read_text())["pretrained_cfg"]
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(config))
+    photo = Image.open(PHOTOS[0]).convert("L" if "in_chans" in arguments else "RGB")
+    photo.save("photo.png")
+    chances = model(transform(photo)[None]).softmax(1)[0].tolist()
+    theirs = sorted(zip(["cat", "dog", "emu"], chances, strict=True), key=lambda pair: -pair[1])
+    assert_same_labels(predicted(tool, "saved", "photo.png", "--top", 3), theirs)
+
+
+@pytest.mark.peers
 @pytest.mark.parametrize("settings", ["model=resnet18", "model=resnet50 model.rgb=true"])
 def test_timm_loads_a_run_and_gives_its_logits(command, tool, tmp_path, settings):
     photos = write_photos(tmp_path / "photos", sides=(40,))

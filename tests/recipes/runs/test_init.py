@@ -57,10 +57,10 @@ def test_the_head_alone_learns_another_task_and_then_everything(command, first, 
 @pytest.mark.slow
 def test_it_starts_from_the_best_or_from_a_lone_saved_model(command, first, tmp_path):
     lone = shutil.copy(first / saved.FILE_NAME, tmp_path / "lone.safetensors")
-    for source, like, warnings in ((first / "best", first / "best", 0), (lone, first, 1)):
+    for source, like in ((first / "best", first / "best"), (lone, first)):
         folder = command(*WORK, "data.path=first", *STILL, f"init={source}")
         np.testing.assert_array_equal(weights(folder)[HEAD], weights(like)[HEAD])
-        assert len(read_result(folder)["warnings"]) == warnings
+        assert not read_result(folder)["warnings"]
 
 
 @pytest.mark.slow
@@ -70,8 +70,9 @@ def test_what_would_mislead_is_refused_or_named(command, first):
         command(*work, "model.widths=[5]")
     with pytest.raises(SystemExit, match="do not fit this model"):
         command(*work, "model.widths=[3,7]", "train=head")
-    (warning,) = read_result(command(*work, "data.split=count"))["warnings"]
-    assert "of the images that are now held out" in warning
+    record = read_result(command(*work, "data.split=count"))
+    assert "were trained on 9 of the 12 test images" in record["warnings"][-1]
+    assert record["result"]["test_examples"] == 3
 
 
 @pytest.mark.slow

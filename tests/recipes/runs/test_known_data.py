@@ -70,28 +70,12 @@ def test_init_takes_the_weights_that_fit(command, images):
         command(*WORK, f"init={images}")
 
 
-def save_again(images):
-    for file in images.glob("*/*.png"):
-        Image.open(file).save(file.with_suffix(".bmp"))
-        file.unlink()
-
-
-@pytest.mark.parametrize(
-    ("change", "more", "message"),
-    [
-        (save_again, "seed=0", "scores are too good"),
-        (Path, "data.valid=0.5", "scores are too good"),
-        (lambda images: (images / "a").rename(images / "z"), "seed=0", "had other classes"),
-    ],
-)
-def test_init_warns_of_what_would_mislead(command, images, change, more, message):
+def test_init_warns_of_a_class_that_was_renamed(command, images):
     first = command(*WORK)
-    change(images)
-    second = command(*WORK, more, f"init={first}")
-    (warning,) = read_result(second)["warnings"]
-    assert message in warning
-    third = read_result(command(*WORK, more, f"init={second}"))["warnings"]
-    assert len(third) == ("too good" in message)
+    (images / "a").rename(images / "z")
+    (warning,) = read_result(second := command(*WORK, f"init={first}"))["warnings"]
+    assert "had other classes" in warning
+    assert not read_result(command(*WORK, f"init={second}"))["warnings"]
 
 
 def test_a_run_of_format_1_keeps_its_split(command, images, tmp_path):
@@ -100,9 +84,6 @@ def test_a_run_of_format_1_keeps_its_split(command, images, tmp_path):
     counted = command(*WORK, "steps=8", "every=2", "schedule=constant", "data.split=count")
     np.testing.assert_allclose(final_state(folder)[HEAD], final_state(counted)[HEAD], atol=1e-5)
     assert read_result(folder)["result"]["test_examples"] == 8
-
-    (warning,) = read_result(command(*WORK, f"init={folder}"))["warnings"]
-    assert "scores are too good" in warning
 
 
 def test_warnings_reach_the_result_of_a_run_and_of_each_member(command, images):

@@ -51,6 +51,16 @@ class Overlapping(Protocol):
     def leak(self, donor: Metadata) -> str | None: ...
 
 
+@runtime_checkable
+class Remembering(Protocol):
+    """Data that keeps a record of what is trained on, and scores none of an earlier run's."""
+
+    @property
+    def leaves_out_trained(self) -> bool: ...
+
+    def remember(self, folder: Path) -> None: ...
+
+
 class WarmStart(NamedTuple):
     state: Any
     leaked: bool
@@ -162,6 +172,8 @@ def _saved_classes(folder: Path) -> list[str]:
 def _leak(donor: Donor, identity: Identity, data: Any) -> str | None:
     """Why held-out examples may not be new to these weights."""
     about, classes = donor.about, identity.parts.get("classes", [])
+    if isinstance(data, Remembering) and data.leaves_out_trained:
+        return None
     if about and isinstance(data, Overlapping):
         return data.leak(about)
     trained = np.array(about.trained if about else [], np.uint64)

@@ -55,6 +55,7 @@ class Outputs:
                 (self._folder / files.METRICS_FILE).unlink()
                 if not self._resumed:
                     (self._folder / files.CONFIG_FILE).unlink()
+                    (self._folder / files.TRAINED_ON_FILE).unlink(missing_ok=True)
 
     def save_result(self, record: Mapping[str, Any]) -> None:
         save_json(record, self._folder / files.RESULT_FILE)

@@ -1,7 +1,7 @@
 """Score a saved model on labelled images, and draw its confusion matrix and worst mistakes."""
 
-import logging
 import sys
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -10,23 +10,33 @@ import numpy as np
 from hotloop.compilation import set_compilation_cache
 from hotloop.files import expanded, save_csv, save_figure, save_json, shipped, shipped_recipes
 from hotloop.inputs import InputError
-from hotloop.launch import load_recipe
+from hotloop.launch import Factory, load_recipe
 from hotloop.launch.command_line.arguments import key_of, quoted
+from hotloop.launch.config import Section, parse_config
 from hotloop.plots.confusion import MOST_CLASSES_NAMED, plot_confusion
 from hotloop.plots.mistakes import MOST_DRAWN, Mistake, plot_mistakes
-from hotloop.run.stored import run_folder_of
-from hotloop.tools.images import evaluation
-from hotloop.tools.images.evaluation import Case, Prediction
+from hotloop.run.folder import CONFIG_FILE
+from hotloop.run.results import strict_json
+from hotloop.run.stored import open_run, run_folder_of
+from hotloop.tools.images import cases, evaluation
+from hotloop.tools.images.cases import Chosen
+from hotloop.tools.images.evaluation import Prediction
 from hotloop.tools.images.inference import classifier_for, parser_for
 from hotloop.tools.recipe_options import ending_with_one_message, out_folder
 from hotloop.vision.data import idx, load_folder
-from hotloop.vision.data.census import WORDS
+from hotloop.vision.data.holdout.splits import WORDS
+from hotloop.vision.data.listing import Layout
+from hotloop.vision.results import scores_of
 from hotloop.vision.saved import Classifier
 
 FORMAT = 1
 FILES = "evaluation.json", "mistakes.csv", "confusion.png", "mistakes.png"
 
-log = logging.getLogger(__name__)
+
+class _Loader(Section):
+    """Checks the keys that come from a stored run."""
+
+    data: Factory[Any]
 
 
 def main(prog: str | None = None) -> None:
@@ -38,21 +48,33 @@ def main(prog: str | None = None) -> None:
     args = parser.parse_intermixed_args()
     set_compilation_cache(True)
     with ending_with_one_message():
-        load = load_recipe(shipped_recipes()["image_classif"]).configure(*_keys(args.data)).data
+        keys = _keys(args.data)
+        load = load_recipe(shipped_recipes()["image_classif"]).configure(*keys).data
         classifier = classifier_for(args.model, args.trust)
-        split, cases = _cases(classifier, load, args.split)
-        numbers = evaluation.numbers_by_name(classifier, sorted({case.label for case in cases}))
-        known = [case for case in cases if case.label in numbers]
+        model = None if classifier.timm else expanded(args.model)
+        load.keywords.update(_as_the_run_had(model, load, list(map(key_of, keys))))
+        split, found, official = _chosen(classifier, model, load, args.split)
+        numbers = evaluation.numbers_by_name(classifier, sorted({case.label for case in found}))
+        known = [case for case in found if case.label in numbers]
+        wanted = [case for case in known if not case.is_seen or split == "train"]
+        if not wanted:
+            raise InputError(
+                f"the model was trained on all {len(known):,} of these images, or on their copies, "
+                "so they give no score. --split train scores a run's own training set."
+            )
         out = out_folder("evaluate", args.out, *FILES)
-        if not (predictions := evaluation.predictions(classifier, known, numbers)):
+        tried = known if official else wanted
+        every = evaluation.predictions(classifier, tried, numbers)
+        if not (predictions := [x for x in every if not x.case.is_seen or split == "train"]):
             raise InputError("none of the images could be read")
 
         record = {"format": FORMAT, "model": args.model, "split": split}
-        record |= _scores(predictions, classifier.classes)
+        record |= _scores(predictions) | (_scores(every, "official_") if official else {})
         record |= {
-            "of_unknown_classes": len(cases) - len(known),
-            "unreadable": len(known) - len(predictions),
-            "trained_on": evaluation.trained_on(known, run_folder_of(expanded(args.model))),
+            "classes": _by_class(predictions, classifier.classes),
+            "of_unknown_classes": len(found) - len(known),
+            "unreadable": len(tried) - len(every),
+            "trained_on": sum(case.is_seen for case in known) if model else None,
         }
         _print(record)
         _save_mistakes(predictions, classifier.classes, out)
@@ -87,49 +109,63 @@ def _keys(arguments: list[str]) -> list[str]:
     return chosen + keys
 
 
-def _cases(classifier: Classifier, load: Any, split: str | None) -> tuple[str, list[Case]]:
+def _as_the_run_had(model: Path | None, load: Any, typed: list[str]) -> dict[str, Any]:
+    """The keys that decided a run's split, so that `--split test` is that run's test set."""
+    if not (model and ((folder := run_folder_of(model)) / CONFIG_FILE).is_file()):
+        return {}
+    stored = open_run(folder).config.get("data")
+    if not (isinstance(stored, dict) and stored.get("_target_") == load.target):
+        return {}
+    names = ["split", "valid", "upright"]
+    paths = [expanded(str(each.get("path"))).resolve() for each in (stored, load.keywords)]
+    if paths[0] == paths[1]:  # these are about its tables and its names
+        names += [*Layout._fields, "official"]
+    taken = {x: stored[x] for x in names if x in stored and f"data.{x}" not in typed}
+    checked: Any = parse_config(_Loader, {"data": {"_target_": load.target, **taken}}).data
+    return checked.keywords
+
+
+def _chosen(classifier: Classifier, model: Path | None, load: Any, split: str | None) -> Chosen:
     if load.func is load_folder:
         if load.keywords["range"] or load.keywords["size"]:
             raise InputError("the model decides data.size and data.range: leave them out")
-        split, cases = evaluation.cases_in_folder(classifier, split, load.keywords)
-    else:
-        height, width, _ = classifier.image_shape
-        if load.keywords.get("size", 0) is None and height == width:
-            load.keywords["size"] = height
-        cases = evaluation.cases_in_dataset(classifier, split := split or "test", load())
-    if not cases:
-        raise InputError(f"the data has no {split} split")
-    return split, cases
+        return cases.in_folder(classifier, model, split, load.keywords)
+    height, width, _ = classifier.image_shape
+    if load.keywords.get("size", 0) is None and height == width:
+        load.keywords["size"] = height
+    return cases.in_dataset(classifier, model, split or "test", load())
 
 
-def _scores(predictions: list[Prediction], classes: list[str]) -> dict[str, Any]:
-    labels, predicted, losses = np.array([(x.label, x.predicted, x.loss) for x in predictions]).T
-    right = labels == predicted
-    return {
-        "examples": len(predictions),
-        "loss": float(losses.mean()) if np.isfinite(losses).all() else None,
-        "accuracy": float(right.mean()),
-        "classes": {
-            classes[int(label)]: {
-                "examples": int((labels == label).sum()),
-                "accuracy": float(right[labels == label].mean()),
-            }
-            for label in np.unique(labels)
-        },
-    }
+def _scores(predictions: list[Prediction], prefix: str = "") -> dict[str, Any]:
+    losses = np.array([x.loss for x in predictions])
+    right = np.array([x.label == x.predicted for x in predictions])
+    families = np.array([x.case.family for x in predictions])
+    return strict_json(scores_of(losses, right, families, prefix))
+
+
+def _by_class(predictions: list[Prediction], classes: list[str]) -> dict[str, Any]:
+    by_label = defaultdict(list)
+    for prediction in predictions:
+        by_label[prediction.label].append(prediction)
+    return {classes[label]: _scores(by_label[label]) for label in sorted(by_label)}
 
 
 def _print(record: dict[str, Any]) -> None:
+    def with_interval(name: str) -> str:
+        value, interval = record[name], record[f"{name}_interval"]
+        shown = f"{np.inf if value is None else value:.4f}"
+        return shown + ("  (95% interval {:.4f} to {:.4f})".format(*interval) if interval else "")
+
     part = "" if record["split"] == "all" else f" of the {WORDS[record['split']]} set"
+    if (left_out := record["trained_on"]) and record["split"] != "train":
+        part += f", without {left_out:,} that the model has seen"
     if left_out := record["of_unknown_classes"]:
         part += f", without {left_out:,} of other classes"
     print(f"images    {record['examples']:,}{part}")
-    print(f"loss      {np.inf if record['loss'] is None else record['loss']:.4f}")
-    print(f"accuracy  {record['accuracy']:.4f}", flush=True)
-    if record["trained_on"] and record["split"] != "train":
-        cure = " Try --split test." if record["split"] == "all" else ""
-        message = "The model was trained on about %s of these images, which flatters the scores.%s"
-        log.warning(message, f"{record['trained_on']:,}", cure)
+    print(f"loss      {with_interval('loss')}")
+    print(f"accuracy  {with_interval('accuracy')}", flush=True)
+    if (count := record.get("official_examples", 0)) > record["examples"]:
+        print(f"official  {with_interval('official_accuracy')} on all {count:,}", flush=True)
 
 
 def _save_mistakes(predictions: list[Prediction], classes: list[str], out: Path) -> None:

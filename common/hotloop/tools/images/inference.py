@@ -16,7 +16,7 @@ from hotloop.inputs import InputError
 from hotloop.run.folder import CONFIG_FILE
 from hotloop.vision import saved
 from hotloop.vision.data.decode import Pixels, decode_as, span
-from hotloop.vision.data.depth import KINDS, levels_for
+from hotloop.vision.data.depth import KINDS, Levels, levels_for
 from hotloop.vision.scores import PIXELS_PER_BATCH
 from hotloop.vision.timm import classifier as timm_classifier
 
@@ -58,6 +58,11 @@ def classifier_for(name: str, trusted: str | None = None) -> saved.Classifier:
 
 def reader(classifier: saved.Classifier, files: Sequence[Path]) -> Callable[[Path], Pixels]:
     """From one of these files to the pixels that the model takes."""
+    levels = levels_of(classifier, files)
+    return lambda file: decode_as(file, classifier.image_shape, levels, classifier.fit)
+
+
+def levels_of(classifier: saved.Classifier, files: Sequence[Path]) -> Levels:
     spans = np.full((len(files), 3), -1.0)
     for row, file in enumerate(files):
         with suppress(InputError):  # it is named when its turn comes
@@ -67,7 +72,7 @@ def reader(classifier: saved.Classifier, files: Sequence[Path]) -> Callable[[Pat
     for kind in filter(lambda kind: kind in levels and kind not in classifier.levels, KINDS):
         message = "The model has seen no %s images. In these, %g is taken as black and %g as white."
         log.warning(message, kind, *levels[kind])
-    return lambda file: decode_as(file, classifier.image_shape, levels, classifier.fit)
+    return levels
 
 
 def log_probabilities(

@@ -16,7 +16,7 @@ from hotloop.files import atomic_write, is_mine, private_cache, stamp_of
 from hotloop.loop import require_memory
 
 # Part of every key. Raise it when the file's layout or the decoding of any image changes.
-FORMAT = 2
+FORMAT = 3
 
 Arrays = dict[str, NDArray[Any]]
 

@@ -1,6 +1,5 @@
 """What every reader returns, and how examples are held out."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
@@ -18,13 +17,23 @@ from hotloop import sharding
 from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.loop import OutOfMemory, Stream, minibatch, require_memory
-from hotloop.vision.data.census import WORDS, Listing, report
 from hotloop.vision.data.depth import Levels
-from hotloop.vision.data.splits import Keys, Method, by_content, by_count, pixel_keys
+from hotloop.vision.data.holdout import fingerprints
+from hotloop.vision.data.holdout.catalog import (
+    Catalog,
+    Rows,
+    in_turn,
+    pictures_among,
+    with_a_test_split,
+)
+from hotloop.vision.data.holdout.census import report
+from hotloop.vision.data.holdout.copies import Numbers
+from hotloop.vision.data.holdout.splits import WORDS, Keys, Mask, Method, pixel_keys, summary_of
+from hotloop.vision.data.holdout.trained_on import Record, TrainedOn
+from hotloop.vision.data.on_disk import LazyImages
 
 MAX_BYTES = 8 * 2**30
 MAX_CLASSES = 100_000
-TEST_FRACTION = 0.2
 STREAMED_VALID_EXAMPLES, STREAMED_VALID_BYTES = 10_000, 2**30
 PADDING = -1  # the label of a row that only fills a shape
 
@@ -62,6 +71,20 @@ class Data(NamedTuple):
     valid: Examples | None
 
 
+class Holdout(NamedTuple):
+    """Where a data set's images are, and which of them count in a score."""
+
+    catalog: Catalog
+    rows: Rows
+    left_out: Mask  # of the catalog: the held-out images that a model will have seen
+    official: bool = False  # whether the test set is a benchmark's, whose score others publish
+    earlier: TrainedOn | None = None  # by the weights that the run begins with
+
+    @property
+    def record(self) -> Record:
+        return Record(self.earlier or TrainedOn(), TrainedOn.of(self.catalog, self.rows["train"]))
+
+
 @dataclass(frozen=True)
 class Dataset:
     classes: list[str]
@@ -70,6 +93,28 @@ class Dataset:
     test: Examples
     keys: Mapping[str, Keys] = field(default_factory=dict)  # each split's hashes of its images
     levels: Levels = field(default_factory=dict)  # of images with more than 8 bits
+    holdout: Holdout | None = None
+
+    def holdout_or_default(self) -> Holdout:
+        """A data set that was put together by hand has none."""
+        if self.holdout:
+            return self.holdout
+        splits = {split: part for split in WORDS if (part := getattr(self, split))}
+        catalog = catalog_of(self.classes, splits, self.keys)
+        return Holdout(catalog, catalog.given, catalog.across(catalog.given))
+
+    def images_at(self, rows: Numbers) -> LazyImages:
+        """By their rows in the catalog."""
+        splits = self.holdout_or_default().rows
+
+        def read(wanted: Numbers) -> NDArray[np.uint8]:
+            images = np.empty((len(wanted), *self.train.images.shape[1:]), np.uint8)
+            for split, own in splits.items():
+                if (here := np.isin(wanted, own)).any():
+                    images[here] = getattr(self, split).images[own.searchsorted(wanted[here])]
+            return images
+
+        return LazyImages(read, rows, self.train.images.shape[1:])
 
     def parts(self) -> dict[str, Any]:
         """What a resume must find unchanged."""
@@ -79,12 +124,11 @@ class Dataset:
             "pixel range": str(dict(self.levels)),
         }
         for split, word in WORDS.items():
-            digest, count = hashlib.sha256(), 0
+            keys, labels = np.empty(0, np.uint64), np.empty(0)
             if examples := getattr(self, split):
                 keys = self.keys[split] if self.keys else pixel_keys(examples.images)
-                digest.update(keys.tobytes() + np.asarray(examples.labels, np.int32).tobytes())
-                count = len(keys)
-            found[f"{word} set"] = {"count": count, "digest": digest.hexdigest()[:32]}
+                labels = examples.labels
+            found[f"{word} set"] = summary_of(keys, labels)
         return found
 
     @property
@@ -106,16 +150,24 @@ class Dataset:
                 f"batch_size={batch_size} does not divide among {mesh.size} devices: "
                 f"make it a multiple of {mesh.size}, or set devices"
             )
-        if target_accuracy and self.valid is None:
+        valid = self._scored_in_validation()
+        if target_accuracy and valid is None:
             raise InputError("target_accuracy needs a validation set: raise data.valid")
 
         if isinstance(self.train.images, np.ndarray):
             require_memory(self.train.images.nbytes, "without data.stream=true, the training set")
-            train, valid = sharding.replicated(self.train, mesh), self.valid
+            train = sharding.replicated(self.train, mesh)
         else:
             train = Stream(count, batch_size, partial(self._block, mesh=mesh))
-            valid = self.valid and _resident_part(self.valid)
+            valid = valid and _resident_part(valid)
         return Data(train, valid and valid.sharded(mesh))
+
+    def _scored_in_validation(self) -> Examples | None:
+        if self.valid is None:
+            return None
+        holdout = self.holdout_or_default()
+        new = ~holdout.left_out[holdout.rows["valid"]]
+        return self.valid.take(new) if new.any() else None
 
     def _block(self, rows: NDArray[Any], mesh: Mesh | None) -> Examples:
         size = rows.size * self.train.bytes_each // (mesh.size if mesh else 1)
@@ -139,64 +191,55 @@ def _resident_part(valid: Examples) -> Examples:
 
 
 def make_dataset(
+    classes: Sequence[str], splits: Mapping[str, Examples], valid: float, method: Method = "picture"
+) -> Dataset:
+    """Complete `splits`, which has at least "train", by holding out examples."""
+    return from_catalog(catalog_of(classes, splits), splits, valid, method)
+
+
+def catalog_of(
     classes: Sequence[str],
     splits: Mapping[str, Examples],
-    valid: float,
-    method: Method = "content",
-    *,
     keys: Mapping[str, Keys] | None = None,
-    names: Mapping[str, Sequence[Any]] | None = None,
+    prints: Mapping[str, fingerprints.Fingerprints] | None = None,
+) -> Catalog:
+    """Of each split in turn. Hashes and fingerprints that are not given come from the pixels."""
+    keys = keys or {name: pixel_keys(part.images) for name, part in splits.items()}
+    prints = prints or {name: fingerprints.of_images(part.images) for name, part in splits.items()}
+    every_print = np.concatenate([prints[name] for name in splits])
+    return Catalog(
+        list(classes),
+        in_turn({name: len(part.labels) for name, part in splits.items()}),
+        np.concatenate([part.labels for part in splits.values()]),
+        np.concatenate([keys[name] for name in splits]),
+        every_print,
+        pictures_among(every_print),
+    )
+
+
+def from_catalog(
+    catalog: Catalog,
+    splits: Mapping[str, Examples],
+    valid: float,
+    method: Method,
+    *,
     levels: Levels | None = None,
+    official: bool = False,
 ) -> Dataset:
-    """Complete `splits`, which has at least "train", by holding out examples.
+    """`splits` are the data's own. `official` says that its test set is a benchmark's."""
+    if not 2 <= (count := len(catalog.classes)) <= MAX_CLASSES:
+        raise InputError(f"the data must have 2 to {MAX_CLASSES:,} classes, not {count:,}")
+    rows, parts = catalog.splits(method, valid), with_a_test_split(splits)
+    holdout = Holdout(catalog, rows, catalog.across(rows), official and "test" in parts)
+    report(catalog, rows, holdout.left_out, published=holdout.official)
 
-    A lone validation split serves as the test set, as it does for ImageNet. `keys` are hashes of
-    the images' files, if they have any, and `names` are for messages.
-    """
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise InputError(f"the data must have 2 to {MAX_CLASSES:,} classes, not {len(classes):,}")
-    parts = {}
-    for split, examples in splits.items():
-        own = keys[split] if keys else pixel_keys(examples.images)
-        named = np.array(names[split], object) if names else np.arange(len(own))
-        parts[split] = _Part(examples, own, named)
-    if "test" not in parts and "valid" in parts:
-        parts["test"] = parts.pop("valid")
-
-    for split, fraction in (("test", TEST_FRACTION), ("valid", valid)):
-        if split in parts:
-            continue
-        train, labels = parts["train"], parts["train"].examples.labels
-        if method == "count":
-            held = by_count(labels, fraction)
-        else:
-            held = by_content(train.keys, labels, fraction, split, classes)
-        if held.any():
-            parts["train"], parts[split] = train.take(~held), train.take(held)
-        elif split == "test":
-            raise InputError("there are too few images to hold out a test set: each class has one")
-
-    parts = {split: parts[split] for split in WORDS if split in parts}
-    report(classes, {split: part.listing(bool(names)) for split, part in parts.items()})
-    validation = parts["valid"].examples if "valid" in parts else None
-    final = parts["train"].examples, validation, parts["test"].examples
-    known = {split: part.keys for split, part in parts.items()}
-    return Dataset(list(classes), *final, known, levels or {})
-
-
-class _Part(NamedTuple):
-    examples: Examples
-    keys: Keys
-    names: NDArray[Any]
-
-    def take(self, rows: NDArray[np.bool_]) -> "_Part":
-        return _Part(self.examples.take(rows), self.keys[rows], self.names[rows])
-
-    def listing(self, keyed_by_file: bool) -> Listing:
-        """Files that differ may hold the same pixels, which shows once they are decoded."""
-        images, labels = self.examples
-        decoded = keyed_by_file and isinstance(images, np.ndarray)
-        return Listing(labels, pixel_keys(images) if decoded else self.keys, self.names)
+    pool, first = parts.pop("train"), catalog.given["train"][0]
+    for split in rows.keys() - parts.keys():
+        is_whole = len(rows[split]) == len(pool.labels)  # and so needs no copy
+        parts[split] = pool if is_whole else pool.take(rows[split] - first)
+    keys = {split: catalog.keys[rows[split]] for split in rows}
+    final = parts["train"], parts.get("valid"), parts["test"]
+    return Dataset(list(catalog.classes), *final, keys, levels or {}, holdout)
 
 
 def require_room(size: int, what: str, cure: str) -> None:

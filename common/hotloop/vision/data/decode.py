@@ -8,25 +8,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
 from tqdm import tqdm
 
 from hotloop.inputs import InputError
-from hotloop.vision.data.dataset import Examples, require_room
+from hotloop.vision.data.dataset import require_room
 from hotloop.vision.data.depth import FULL, KINDS, Deep, Levels, deep_pixels
-from hotloop.vision.data.splits import key_of
+from hotloop.vision.data.holdout import fingerprints
+from hotloop.vision.data.holdout.fingerprints import THUMBNAIL, Fingerprints, Thumbnail
+from hotloop.vision.data.holdout.splits import key_of
 
 Side = Annotated[int, Field(ge=1, le=4096)]
 Pixels = NDArray[np.uint8]
 Fit = Callable[[Image.Image], Image.Image]  # to a model's size
+Box = tuple[float, float, float, float]
+T = TypeVar("T")
 
 DEFAULT_SIDE = 64
 FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+_LOSSY = "AVIF", "GIF", "JPEG", "MPO", "WEBP"
 _IMAGES_PER_TASK = 64
 _TASKS_AT_ONCE = 16
 
@@ -36,32 +41,43 @@ class Encoded(NamedTuple):
     content: Path | bytes
     label: int
     levels: Levels = FULL
+    transposed: bool = False
+
+
+class Decoded(NamedTuple):
+    images: Pixels
+    labels: NDArray[np.int32]
+    prints: Fingerprints
+
+
+class _Opened(NamedTuple):
+    image: Image.Image
+    side: int | None  # that it is to get
+    box: Box | None  # where the picture lies, if it does not fill the image
+    lossy: bool
 
 
 def decode_splits(
     splits: Mapping[str, Iterable[Encoded]], count: int, side: int | None
-) -> dict[str, Examples]:
+) -> dict[str, Decoded]:
     """Decode `count` images in all to one shape, with one channel if all of them are grey.
 
     Images are scaled and centre-cropped to `side`. With none given they keep their size, if it
     is the same for all and at most DEFAULT_SIDE, and otherwise get DEFAULT_SIDE.
     """
     decoded: dict[str, list[tuple[Pixels, int]]] = {split: [] for split in splits}
+    prints: dict[str, list[Fingerprints]] = {split: [] for split in splits}
     largest = 0
-    bar = tqdm(total=count, desc="decoding", unit=" images", disable=None, leave=False)
-    with bar, ThreadPoolExecutor() as pool, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")  # odd metadata, large photographs
+    with _working("decoding", count) as (bar, pool):
         for split, images in splits.items():
-            source = iter(images)
-            tasks = iter(lambda: list(itertools.islice(source, _IMAGES_PER_TASK)), [])  # noqa: B023
-            # A few tasks at a time, so that the encoded images are never all in memory.
-            while some := list(itertools.islice(tasks, _TASKS_AT_ONCE)):
+            for some in _few_tasks(images):
                 if not largest:
-                    _require_room(count, largest := _decode(some[0][0], side).size)
-                for done in pool.map(partial(_decode_all, side=side), some):
+                    _require_room(count, largest := _decode(some[0][0], side)[0].size)
+                for done, their_prints in pool.map(partial(_decode_all, side=side), some):
                     if (size := max(pixels.size for pixels, _ in done)) > largest:
                         _require_room(count, largest := size)
                     decoded[split] += done
+                    prints[split].append(their_prints)
                     bar.update(len(done))
 
     shapes = {pixels.shape for rows in decoded.values() for pixels, _ in rows}
@@ -70,7 +86,52 @@ def decode_splits(
     shape = (*sides, max(shape[2] for shape in shapes))
     if np.prod(shape) > largest:
         _require_room(count, int(np.prod(shape)))
-    return {split: _stack(rows, shape) for split, rows in decoded.items()}
+    return {
+        split: Decoded(*_stack(rows, shape), np.concatenate(prints[split]))
+        for split, rows in decoded.items()
+    }
+
+
+def fingerprints_of(
+    images: Iterable[Encoded], count: int, side: int | None, *, any_may_fail: bool = False
+) -> Fingerprints:
+    """As `decode_splits` gives them, without keeping the images."""
+
+    def thumbnail(encoded: Encoded) -> Thumbnail:
+        try:
+            return _thumbnail(_open(encoded, side))
+        except InputError:
+            if not any_may_fail:
+                raise
+            return Thumbnail(np.zeros((1, 1, 1), np.uint8), 0, lossy=False)
+
+    def of_task(task: list[Encoded]) -> Fingerprints:
+        return fingerprints.of_thumbnails(list(map(thumbnail, task)))
+
+    prints = []
+    with _working("looking for copies", count) as (bar, pool):
+        for some in _few_tasks(images):
+            prints += pool.map(of_task, some)
+            bar.update(sum(map(len, some)))
+    return np.concatenate(prints)
+
+
+@contextmanager
+def _working(name: str, count: int, threads: int | None = None) -> Iterator[tuple[Any, Any]]:
+    bar = tqdm(total=count, desc=name, unit=" images", disable=None, leave=False)
+    with bar, ThreadPoolExecutor(threads) as pool, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="PIL")  # odd metadata, large photographs
+        yield bar, pool
+
+
+def _few_tasks(images: Iterable[Encoded]) -> Iterator[list[list[Encoded]]]:
+    """A few at a time, so that the encoded images are never all in memory."""
+    return _batches(_batches(images, _IMAGES_PER_TASK), _TASKS_AT_ONCE)
+
+
+def _batches(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    source = iter(items)
+    return iter(lambda: list(itertools.islice(source, size)), [])
 
 
 def survey(files: Sequence[Path]) -> dict[str, NDArray[Any]]:
@@ -80,11 +141,8 @@ def survey(files: Sequence[Path]) -> dict[str, NDArray[Any]]:
         return [(key_of(content := file.read_bytes()), span(file, content)) for file in some]
 
     found = []
-    tasks = (files[i : i + _IMAGES_PER_TASK] for i in range(0, len(files), _IMAGES_PER_TASK))
-    bar = tqdm(total=len(files), desc="reading", unit=" images", disable=None, leave=False)
-    with bar, ThreadPoolExecutor(4) as pool, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="PIL")
-        for done in pool.map(look, tasks):
+    with _working("reading", len(files), threads=4) as (bar, pool):
+        for done in pool.map(look, _batches(files, _IMAGES_PER_TASK)):
             found += done
             bar.update(len(done))
     keys, spans = zip(*found, strict=True)
@@ -109,7 +167,7 @@ def decode_as(
 
 
 def decode_to(encoded: Encoded, shape: tuple[int, ...], fit: Fit | None = None) -> Pixels:
-    image, _ = _open(encoded, max(shape[:2]), in_full=bool(fit))
+    image = _open(encoded, max(shape[:2]), in_full=bool(fit)).image
     return pixels_as(image, shape, fit)
 
 
@@ -124,28 +182,57 @@ def _require_room(count: int, bytes_each: int) -> None:
     require_room(count * bytes_each, f"{count:,} images", cure)
 
 
-def _decode_all(images: list[Encoded], side: int | None) -> list[tuple[Pixels, int]]:
-    return [(_decode(image, side), image.label) for image in images]
+def _decode_all(
+    images: list[Encoded], side: int | None
+) -> tuple[list[tuple[Pixels, int]], Fingerprints]:
+    pixels, thumbnails = zip(*(_decode(image, side) for image in images), strict=True)
+    labels = (image.label for image in images)
+    return list(zip(pixels, labels, strict=True)), fingerprints.of_thumbnails(thumbnails)
 
 
-def _decode(encoded: Encoded, side: int | None) -> Pixels:
-    image, side = _open(encoded, side)
-    pixels = _fitted(image, side) if side else np.atleast_3d(np.asarray(image))
+def _decode(encoded: Encoded, side: int | None) -> tuple[Pixels, Thumbnail]:
+    opened = _open(encoded, side)
+    thumbnail = _thumbnail(opened)
+    # With no side to get, it is small, and so its own thumbnail.
+    pixels = _fitted(opened.image, opened.side) if opened.side else thumbnail.pixels
     grey = pixels[..., :1]
-    return grey.copy() if (pixels == grey).all() else pixels
+    return grey.copy() if (pixels == grey).all() else pixels, thumbnail
 
 
-def _open(
-    encoded: Encoded, side: int | None, in_full: bool = False
-) -> tuple[Image.Image, int | None]:
-    """The image, and the side that it is to get."""
+def _thumbnail(opened: _Opened) -> Thumbnail:
+    """Not cropped, so that a copy which was squeezed into a square has the same."""
+    image = opened.image
+    if opened.box or max(image.size) > DEFAULT_SIDE:
+        size = THUMBNAIL, THUMBNAIL
+        image = image.resize(size, Image.Resampling.BILINEAR, opened.box, reducing_gap=2)
+    return Thumbnail(np.atleast_3d(np.asarray(image)), min(opened.image.size), opened.lossy)
+
+
+def _open(encoded: Encoded, side: int | None, in_full: bool = False) -> _Opened:
     with _opened(encoded) as (file, deep):
         if side is None and max(file.size) > DEFAULT_SIDE:
             side = DEFAULT_SIDE
-        if side and not in_full:
-            file.draft(None, (2 * side, 2 * side))  # a JPEG can skip the detail that would go
+        box = None
+        # A JPEG can skip the detail that would go.
+        if side and not in_full and (draft := file.draft(None, (2 * side, 2 * side))):
+            box = _upright_box(file, *draft[1][2:])
         image = deep.in_8_bits(encoded.levels) if deep else ImageOps.exif_transpose(file)
-        return _grey_or_rgb(image), side
+        if encoded.transposed:
+            image = image.transpose(Image.Transpose.TRANSPOSE)
+        return _Opened(_grey_or_rgb(image), side, box, file.format in _LOSSY)
+
+
+def _upright_box(file: Image.Image, width: float, height: float) -> Box | None:
+    """A draft's last row and column may be partly padding, which EXIF turns to another side."""
+    spare = file.width - width, file.height - height
+    if not any(spare):
+        return None
+    orientation = file.getexif().get(ExifTags.Base.Orientation)
+    if orientation in (5, 6, 7, 8):
+        width, height, spare = height, width, spare[::-1]
+    left = spare[0] if orientation in (2, 3, 6, 7) else 0
+    top = spare[1] if orientation in (3, 4, 7, 8) else 0
+    return left, top, left + width, top + height
 
 
 @contextmanager
@@ -182,11 +269,11 @@ def _fitted(image: Image.Image, side: int) -> Pixels:
     return np.atleast_3d(np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)))
 
 
-def _stack(rows: list[tuple[Pixels, int]], shape: tuple[int, ...]) -> Examples:
+def _stack(rows: list[tuple[Pixels, int]], shape: tuple[int, ...]) -> tuple[Pixels, Any]:
     images = np.empty((len(rows), *shape), np.uint8)
     for row, (pixels, _) in enumerate(rows):
         if pixels.shape[:2] != shape[:2]:
             plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
             pixels = _fitted(Image.fromarray(plane), shape[0])
         images[row] = pixels
-    return Examples(images, np.array([label for _, label in rows], np.int32))
+    return images, np.array([label for _, label in rows], np.int32)

@@ -7,14 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.inputs import Fraction
-from hotloop.vision.data.dataset import Dataset, Examples, make_dataset
+from hotloop.vision.data.dataset import Dataset, Examples, from_catalog
+from hotloop.vision.data.holdout import fingerprints
+from hotloop.vision.data.holdout.catalog import Catalog
+from hotloop.vision.data.holdout.splits import pixel_keys
 
 
 def load_digits(valid: Fraction = 0.1) -> Dataset:
     table = _table()
     images = np.round(table[:, :-1] * 255 / 16).astype(np.uint8).reshape(-1, 8, 8, 1)
     examples = Examples(images, table[:, -1].astype(np.int32))
-    return make_dataset(list("0123456789"), {"train": examples}, valid, "count")  # it never changes
+    rows, keys, prints = np.arange(len(images)), pixel_keys(images), fingerprints.of_images(images)
+    # The set never changes, so it can be split by count, and it is known to have no copies.
+    catalog = Catalog(list("0123456789"), {"train": rows}, examples.labels, keys, prints, rows)
+    return from_catalog(catalog, {"train": examples}, valid, "count")
 
 
 def _table() -> NDArray[np.float64]:

@@ -14,16 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotloop.inputs import Fraction, InputError
-from hotloop.vision.data.cache import cached
+from hotloop.vision.data import emnist
+from hotloop.vision.data.cache import Arrays, cached
 from hotloop.vision.data.dataset import (
     Dataset,
     Examples,
+    catalog_of,
     existing_folder,
-    make_dataset,
+    from_catalog,
     require_room,
 )
-from hotloop.vision.data.lazy import LazyImages, should_stream
-from hotloop.vision.data.splits import Keys, Method, pixel_keys
+from hotloop.vision.data.holdout.fingerprints import Fingerprints, of_images
+from hotloop.vision.data.holdout.splits import Keys, Method, pixel_keys
+from hotloop.vision.data.lazy import should_stream
+from hotloop.vision.data.on_disk import LazyImages
 
 _SPLIT_NAMES = {"train": "train", "test": "t10k|test"}
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -31,16 +35,21 @@ _GZIP = b"\x1f\x8b"
 
 
 def load_idx(
-    path: str, valid: Fraction = 0.1, stream: bool | None = None, *, split: Method = "content"
+    path: str,
+    valid: Fraction = 0.1,
+    stream: bool | None = None,
+    *,
+    split: Method = "picture",
+    upright: bool = True,
 ) -> Dataset:
     """Read train-images-idx3-ubyte, train-labels-idx1-ubyte and, if there, the t10k pair."""
     folder = existing_folder(path)
-    splits, keys = {}, {}
+    splits, keys, prints, subset = {}, {}, {}, None
     for part in _SPLIT_NAMES:
         images, labels = _find(folder, part, "images"), _find(folder, part, "labels")
         if images and labels:
-            splits[part] = _read_pair(images, labels, stream)
-            keys[part] = _keys(splits[part].images, images)
+            subset = _emnist_subset(images) if upright else None
+            splits[part], keys[part], prints[part] = _read_split(images, labels, stream, subset)
         elif images or labels or part == "train":
             missing = "labels-idx1" if images else "images-idx3"
             prefix = _SPLIT_NAMES[part].split("|")[0]
@@ -49,16 +58,45 @@ def load_idx(
     shapes = [examples.images.shape[1:] for examples in splits.values()]
     if len(set(shapes)) > 1:
         raise InputError(f"{folder}: training images are {shapes[0]}, test images {shapes[1]}")
-    classes = 1 + max(int(examples.labels.max()) for examples in splits.values())
-    return make_dataset([str(label) for label in range(classes)], splits, valid, split, keys=keys)
+    count = 1 + max(int(examples.labels.max()) for examples in splits.values())
+    classes = list(emnist.CLASSES[subset]) if subset else [str(label) for label in range(count)]
+    catalog = catalog_of(classes, splits, keys, prints)
+    return from_catalog(catalog, splits, valid, split, official=True)
 
 
 def holds_a_set(folder: Path) -> bool:
     return _find(folder, "train", "images") is not None
 
 
-def _keys(images: Any, file: Path) -> Keys:
-    return cached(["idx"], lambda: [file], lambda: {"keys": pixel_keys(images)})["keys"]
+def _emnist_subset(file: Path) -> str | None:
+    """The format has no header but the shape, so only NIST's own name for a file tells."""
+    match = re.match(r"emnist-(\w+)-(train|test)-images-idx3-ubyte", file.name.lower())
+    return match[1] if match and match[1] in emnist.CLASSES else None
+
+
+def _read_split(
+    images_file: Path, labels_file: Path, stream: bool | None, subset: str | None
+) -> tuple[Examples, Keys, Fingerprints]:
+    stored = examples = _read_pair(images_file, labels_file, stream)
+    if subset:
+        examples = Examples(_transposed(stored.images), emnist.from_zero(stored.labels, subset))
+
+    def compute() -> Arrays:
+        return {"keys": pixel_keys(stored.images), "prints": of_images(examples.images)}
+
+    arrays = cached(["idx", subset], lambda: [images_file], compute)
+    return examples, arrays["keys"], arrays["prints"]
+
+
+def _transposed(images: Any) -> Any:
+    if isinstance(images, np.ndarray):
+        return np.ascontiguousarray(images.swapaxes(1, 2))
+    height, width, channels = images.image_shape
+
+    def read(rows: NDArray[Any]) -> NDArray[np.uint8]:
+        return _transposed(np.asarray(images[rows]))
+
+    return LazyImages(read, np.arange(len(images)), (width, height, channels))
 
 
 def _find(folder: Path, split: str, kind: str) -> Path | None:

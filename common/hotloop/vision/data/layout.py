@@ -39,6 +39,12 @@ def split_named(name: str) -> str | None:
     return _parsed(name).split
 
 
+def only_a_split(name: str) -> str | None:
+    """That of `Test set`, but not of `test tube`."""
+    split, rest = _parsed(name)
+    return None if rest else split
+
+
 def class_folders(root: Path, splits: Splits, skipped: list[Path]) -> Labelled:
     if splits == "auto" and (by_class := _splits_within_classes(root, skipped)):
         return by_class

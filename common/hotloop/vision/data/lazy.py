@@ -2,53 +2,18 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.vision.data.dataset import Examples
 from hotloop.vision.data.decode import Encoded, Pixels, decode_splits, decode_to
+from hotloop.vision.data.on_disk import LazyImages
 
 SHAPE_FROM = 256  # images
 _IMAGES_PER_TASK = 32
-
-
-@dataclass(frozen=True)
-class LazyImages:
-    """Indexing selects rows, as in an array, but only `np.asarray` reads them."""
-
-    read: Callable[[NDArray[Any]], Pixels]
-    rows: NDArray[Any]
-    image_shape: tuple[int, ...]
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return *self.rows.shape, *self.image_shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, rows: Any) -> Self:
-        return replace(self, rows=self.rows[rows])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Pixels:
-        return self.read(self.rows.ravel()).reshape(self.shape)
-
-    def labelled(self, labels: Mapping[str, Any]) -> dict[str, Examples]:
-        """These images are those of each split in turn."""
-        splits, first = {}, 0
-        for split, own in labels.items():
-            splits[split] = Examples(self[first : first + len(own)], np.asarray(own, np.int32))
-            first += len(own)
-        return splits
 
 
 def should_stream(stream: bool | None) -> bool:

@@ -55,7 +55,12 @@ def as_name(name: str) -> str:
     """macOS stores an accent as a separate character, and old archives in other encodings."""
     if name.isascii():
         return name
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return as_text(os.fsencode(name).decode(errors="backslashreplace"))
+
+
+def as_text(text: str) -> str:
+    """Spelled as `as_name` spells a file's name."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:

@@ -23,7 +23,7 @@ def load(source: str) -> Classifier:
     tensors = pretrained.read_tensors(path)
     if [np.ndim(tensors.get(name, 0)) for name in ("conv1.weight", "fc.weight")] != [4, 2]:
         raise InputError(f"{path} is neither a run's model, nor a ResNet under timm's names")
-    classes, (width, _, size, _) = len(tensors["fc.weight"]), tensors["conv1.weight"].shape
+    classes, (width, channels, size, _) = len(tensors["fc.weight"]), tensors["conv1.weight"].shape
     stem: Any = "imagenet" if size == 7 else "cifar"
     model = ResNet(classes, pretrained.depth_of(tensors), "imagenet", stem, width, unroll="auto")
     model = preprocessing.as_trained(model, path)
@@ -35,7 +35,7 @@ def load(source: str) -> Classifier:
     variables = pretrained.load_into(shapes, model, path, head=True)
 
     labels, aliases = _labels(named, classes)
-    classifier = Classifier(model, variables, labels, (height, width, 3))
+    classifier = Classifier(model, variables, labels, (height, width, channels))
     classifier.timm, classifier.aliases = settings, aliases
     return classifier
 

@@ -1,4 +1,4 @@
-"""Which examples are held out. A hash of its own content places each, and no other moves it."""
+"""Which examples are held out. A hash places each, and only a copy of it can move it."""
 
 import hashlib
 import logging
@@ -8,11 +8,13 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Method = Literal["content", "count"]
+Method = Literal["picture", "content", "count"]
 Keys = NDArray[np.uint64]
 Mask = NDArray[np.bool_]
 
+WORDS = {"train": "training", "valid": "validation", "test": "test"}
 _BLOCK_BYTES = 2**22
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # by which a key is scrambled
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +28,39 @@ def pixel_keys(images: Any) -> Keys:
     rows = max(_BLOCK_BYTES // int(np.prod(images.shape[1:])), 1)
     blocks = (np.ascontiguousarray(images[i : i + rows]) for i in range(0, len(images), rows))
     return np.fromiter((key_of(image) for block in blocks for image in block), np.uint64)
+
+
+def summary_of(keys: Keys, labels: NDArray[Any]) -> dict[str, Any]:
+    """What a checkpoint keeps of a split."""
+    digest = hashlib.sha256(keys.tobytes() + np.asarray(labels, np.int32).tobytes())
+    return {"count": len(keys), "digest": digest.hexdigest()[:32]}
+
+
+def held_out(
+    keys: Keys,
+    labels: NDArray[Any],
+    units: NDArray[Any],
+    method: Method,
+    fraction: float,
+    split: str,
+    classes: Sequence[str],
+) -> Mask:
+    """The rows for this split. Those of one unit go together, as one of them would alone."""
+    # Not the one with the lowest key, which is the likeliest to be held out.
+    order = np.argsort(keys * _ODD, kind="stable")
+    _, firsts, places = np.unique(units[order], return_index=True, return_inverse=True)
+    leaders, leader_of = np.sort(order[firsts]), np.empty(len(keys), np.intp)
+    leader_of[order] = order[firsts][places]
+
+    held = np.zeros(len(keys), bool)
+    if method == "count":
+        held[leaders] = by_count(labels[leaders], fraction)
+    else:
+        held[leaders] = by_content(keys[leaders], labels[leaders], fraction, split, classes)
+    # A unit may have several classes, and all that there is of one.
+    untrained = np.flatnonzero(~np.isin(labels, labels[~held[leader_of]]))
+    held[leader_of[untrained[np.unique(labels[untrained], return_index=True)[1]]]] = False
+    return held[leader_of]
 
 
 def by_content(

@@ -10,18 +10,16 @@ import io
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from pathlib import Path
+from threading import Event
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 from PIL import Image
 
 from hotloop.inputs import InputError
-from hotloop.vision.data.tfds_records import TFRecordWriter
-
-TIMEOUT_S = (3, 10)  # to connect, and between bytes; TFDS itself would wait for ever
-RETRIES = 1
+from hotloop.vision.data.tensorflow.records import TFRecordWriter
 
 _USERS_OF_TENSORFLOW = (
     "core.download.extractor",
@@ -32,15 +30,21 @@ _USERS_OF_TENSORFLOW = (
 
 
 @contextmanager
-def preparing() -> Iterator[None]:
-    downloader = _module("core.download.downloader")
+def preparing(partial_downloads: Path) -> Iterator[None]:
+    from hotloop.vision.data.tensorflow import download  # slow to load
+
+    downloader, stop = _module("core.download.downloader"), Event()
+    as_tfds_does = downloader._open_with_requests
+
+    def open_url(url: str, **options: Any) -> Any:
+        """TFDS would wait for ever on a stall, and start again after a break."""
+        if downloader._DRIVE_URL.match(url):  # whose page of confirmation TFDS knows
+            return as_tfds_does(url, timeout=download.TIMEOUT_S, **options)
+        return download.downloaded(url, partial_downloads, stop, **options)
+
     patches: list[tuple[Any, str, Any]] = [
-        (downloader, "MAX_RETRIES", RETRIES),
-        (
-            downloader,
-            "_open_with_requests",
-            partial(downloader._open_with_requests, timeout=TIMEOUT_S),
-        ),
+        (downloader, "_open_with_requests", open_url),
+        (downloader._Downloader, "tqdm", _without_bars),
     ]
     if importlib.util.find_spec("tensorflow") is None:
         tensorflow = SimpleNamespace(
@@ -51,6 +55,7 @@ def preparing() -> Iterator[None]:
         encoder = _module("core.features.image_feature")._ImageEncoder
         patches.append((encoder, "_encode_image", _encode_with_pillow))
     with ExitStack() as stack:
+        stack.callback(stop.set)  # or TFDS's threads would go on downloading after Ctrl-C
         for owner, name, replacement in patches:
             stack.enter_context(patch.object(owner, name, replacement))
         yield
@@ -66,6 +71,13 @@ def importing_nothing() -> Iterator[None]:
     refusing = SimpleNamespace(import_module=refuse)
     with patch.object(_module("core.features.feature"), "importlib", refusing):
         yield
+
+
+@contextmanager
+def _without_bars(downloader: Any) -> Iterator[None]:
+    """They would count what is read back from our own files."""
+    downloader._pbar_url = downloader._pbar_dl_size = Mock()
+    yield
 
 
 def _module(name: str) -> Any:

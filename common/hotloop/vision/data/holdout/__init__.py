@@ -1,0 +1,1 @@
+"""Which images are held out, and which of those a model may be scored on."""

@@ -1,0 +1,1 @@
+"""Labels, splits and groups from CSV files."""

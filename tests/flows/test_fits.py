@@ -57,10 +57,8 @@ def test_thirty_dimensions(generator):
     target = curved(30)
     flow, found = fitted(target.chain(target.draw(generator, 10_000)[0]))
     assert found.gain.value > 7  # of the 8.2 nats that there are to gain
-    # 10,000 rows leave the flow 0.3 nats from the truth, which counts as a poor fit.
-    assert (found.kl, found.bmd) == (None, None)
-    assert "the fit is poor" in found.faults[0]
-    assert found.unchecked_kl.value == pytest.approx(target.kl_and_bmd()[0], abs=0.2)
+    assert found.kl.value == pytest.approx(target.kl_and_bmd()[0], abs=0.2)
+    assert found.bmd.value == pytest.approx(30, rel=0.1)
     assert "grew to 8 layers" in found.notes[0]
     assert abs(found.samples).max() < 200
     assert np.isfinite(flow.log_prob(found.samples)).all()

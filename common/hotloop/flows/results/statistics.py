@@ -19,6 +19,7 @@ _WHY_NO_EVIDENCE = (
 )
 STIFF = 0.04  # nats between the log-densities of the chain's rows and the flow's samples
 TOO_STIFF, TOO_FAR = 0.12, 0.06  # those nats, and the distance between two distributions
+FEW, STIFF_EACH = 10, 0.02  # each parameter beyond so many may add this to those nats
 OVERFIT = 0.5  # nats between training rows and held-out ones
 
 
@@ -69,7 +70,7 @@ def analyse(ensemble: Ensemble, flow: Flow, seed: int) -> Statistics:
     is_stiff = is_strained or bool(poor.any()) or stiffness > STIFF
     # Overfitting moves the log-densities too, and the errors allow for that.
     far = poor & (distances > TOO_FAR + np.r_[0 * distances[:-1], max(optimism, 0) / 4])
-    is_wrong = stiffness > TOO_STIFF or far.any()
+    is_wrong = stiffness > TOO_STIFF + STIFF_EACH * max(len(chain.names) - FEW, 0) or far.any()
     misfits = _misfits(chain, distances, poor | (is_wrong & (distances == distances.max())))
     faults = [*filter(None, [chain.unconverged]), *(misfits if is_wrong else [])]
     warnings = ([] if is_wrong else misfits) + _spills(chain, flow, samples)

@@ -270,3 +270,14 @@ def test_accents_are_read_from_windows_1252_under_an_ascii_locale(tmp_path):
     locale = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
     printed = subprocess.check_output([sys.executable, "-c", program], env=locale, text=True)
     assert printed.strip() == ascii(["café", "thé"])
+
+
+def test_one_odd_cell_does_not_change_what_the_columns_are(load, tmp_path):
+    text = table("id,cat,dog,emu,fold", lambda n: f"{n},{one_hot(n)},train")
+    for same in (text + "Total,4,4,4\n", text.replace("\n0,1,", "\n0,1.00E+00,")):
+        assert classes_by_pixels(load(same)) == truth(tmp_path)
+    damaged = text.replace("\n3,1,", "\n3,#REF!,")
+    with pytest.raises(InputError, match="line 5: a class is marked by neither 0 nor 1"):
+        load(damaged)
+    with pytest.raises(InputError, match=r"which of target, \[cat,target,emu\]"):
+        load(damaged.replace("dog", "target"))

@@ -5,6 +5,7 @@ those that do, one with a usual name goes first, and two that disagree are a que
 """
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from hotloop.vision.data.layout import only_a_split, split_named
 from hotloop.vision.data.tables.table import LABEL_NAME, Table, plain
 from hotloop.vision.data.walk import as_text
 
+_MOST = 0.8  # of the rows: they decide what a column is, and the others are named
 _NO_LABEL = "", "nan", "n/a", "#n/a"
 _SPLIT_NAME = re.compile(r"\w*split\w*|subset|partition|k?fold(id|no|number)?|cvfold|traintest")
 _PERHAPS_SPLIT_NAME = re.compile("set|dataset|usage|phase|stage|mode")
@@ -72,9 +74,11 @@ class Columns:
             return self._one_hot_labels(numbers)
         return self._classes(numbers[0]) if numbers else None
 
+    @cached_property
     def splits(self) -> list[str | None]:
         """Each row's, or None where the table leaves it open."""
-        said = [self._splits_in(number) for number in self._split_columns]
+        if not (said := [self._splits_in(number) for number in self._split_columns]):
+            return [None] * len(self.table.rows)
         splits: list[str | None] = []
         for row in range(len(self.table.rows)):
             possible = set.intersection({"train", "valid", "test"}, *(each[row] for each in said))
@@ -94,7 +98,12 @@ class Columns:
             numbers = list(map(self._number, [wanted] if isinstance(wanted, str) else wanted))
             return [] if None in numbers else [n for n in numbers if n is not None]
         one_hot = self._one_hot
-        choices = [[number] for number in self._others if number not in one_hot]
+        # Where some rows are amiss, a column with a usual name may as well stand alone.
+        is_sure = self._share_marked_once(one_hot) == 1
+        alone = (
+            n for n in self._others if n not in one_hot or (self._has_label_name(n) and not is_sure)
+        )
+        choices = [[number] for number in alone]
         named = [each for each in choices if self._has_label_name(each[0])]
         choices = (named or choices) + ([one_hot] if one_hot else [])
         if len(choices) > 1 and named and self._agree(choices):  # a name, and a number for it
@@ -110,15 +119,20 @@ class Columns:
 
     @cached_property
     def _one_hot(self) -> list[int]:
-        """Columns of which each row marks just one. A class may be called `target`, or `train`."""
+        """Columns of which most rows mark just one. A class may be called `target`, or `train`."""
         flags = [n for n in self._candidates if self._is_flag(n)]
         unlike_splits = [n for n in flags if not self._flagged_split(n)]
         # Columns that are all named for splits are no classes.
         for numbers in (flags, unlike_splits) if unlike_splits else ():
-            marks = zip(*map(self._truths, numbers), strict=True)
-            if len(numbers) > 1 and all(sum(map(bool, row)) == 1 for row in marks):
+            least = _MOST if numbers == unlike_splits else 1
+            if len(numbers) > 1 and self._share_marked_once(numbers) >= least:
                 return numbers
         return []
+
+    def _share_marked_once(self, numbers: list[int]) -> float:
+        marks = zip(*map(self._truths, numbers), strict=True)
+        once = sum(row.count(True) == 1 and None not in row for row in marks)
+        return once / len(self.table.rows)
 
     @cached_property
     def _split_columns(self) -> list[int]:
@@ -137,7 +151,8 @@ class Columns:
         """One without a name is a row number."""
         header, taken = self.table.header, (self.table.file_column, self._group)
         named = (n for n, name in enumerate(header) if not re.match("$|Unnamed: ", name))
-        return [number for number in named if number not in taken]
+        filled = (n for n in named if self._has_label_name(n) or any(self.table.column(n)))
+        return [number for number in filled if number not in taken]
 
     @property
     def _others(self) -> list[int]:
@@ -190,7 +205,7 @@ class Columns:
             return found or (set() if "train" in named else {"train"})
         if flagged and (truth := _TRUTH.get(_value(cell))) is not None:
             return {flagged} if truth else every - {flagged}
-        return every & {split_named(cell)}
+        return every & {split_named(unicodedata.normalize("NFKC", cell))}
 
     def _classes(self, number: int) -> list[str]:
         cells = ["" if x.lower() in _NO_LABEL else as_text(x) for x in self.table.column(number)]
@@ -230,8 +245,7 @@ class Columns:
         return [truths[cell] for cell in cells]
 
     def _is_flag(self, number: int) -> bool:
-        values = set(self.table.column(number))
-        return values != {""} and all(_value(cell) in _TRUTH for cell in values)
+        return self._truths(number).count(None) <= (1 - _MOST) * len(self.table.rows)
 
     def _is_numbers(self, number: int) -> bool:
         return "".join(self.table.column(number)).isdecimal()
@@ -249,5 +263,9 @@ class Columns:
 
 
 def _value(cell: str) -> str:
-    """In any letter case, and a whole number without its decimals."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell.casefold())
+    """In any letter case, and a number in any spelling."""
+    text = unicodedata.normalize("NFKC", cell).casefold()
+    try:
+        return f"{float(text.replace(',', '.')):.17g}"
+    except ValueError:
+        return text

@@ -29,8 +29,8 @@ class Tables:
         is_named = labels not in ("auto", "folders")
         paths = [_located(labels, root)] if is_named else list(_nearby(root))
         self._images = images_below(root, []) if paths else []
-        self._index = Index(self._images)
-        tables = filter(None, (read_table(path, self._index) for path in paths))
+        index = Index(self._images)
+        tables = filter(None, (read_table(path, index) for path in paths))
         self.found = [Columns(x, wishes) for x in tables if is_named or x.header != _PREDICTIONS]
         if is_named and not self.found:
             raise InputError(f"data.labels={labels} names none of the images in {root}")
@@ -55,8 +55,8 @@ class Tables:
             (folder_of.get(image), label.casefold())
             for columns in self.found
             if columns.names_its_labels
-            for cell, label in zip(columns.table.files, columns.labels() or (), strict=False)
-            if label and len(found := self._index.find(cell)) == 1
+            for found, label in zip(columns.table.images, columns.labels() or (), strict=False)
+            if label and len(found) == 1
             for image in found
         }
         return len({len(pairs), *(len(set(side)) for side in zip(*pairs, strict=True))}) > 1
@@ -101,22 +101,20 @@ class Tables:
         having = [(each, names) for each in self.found if (names := each.groups()) is not None]
         groups: dict[Path, str] = {}
         for columns, names in having:
-            for row, image in self._named[columns].items():
+            for row, image in enumerate(self._named[columns]):
                 if names[row] and groups.setdefault(image, names[row]) != names[row]:
                     both = f"{groups[image]!r} and {names[row]!r}"
                     raise InputError(f"{columns.table.place_of(row)}: {image} is in both {both}")
         return groups if having else None
 
     @cached_property
-    def _named(self) -> dict[Columns, dict[int, Path]]:
-        """For each table, the image of each row that names one."""
-        named: dict[Columns, dict[int, Path]] = {}
+    def _named(self) -> dict[Columns, list[Path]]:
+        """For each table, the image of each row."""
+        named = {}
         for columns in self.found:
-            table, named[columns] = columns.table, {}
-            own = self._split_of(table)
-            for row, (cell, split) in enumerate(zip(table.files, columns.splits(), strict=True)):
-                if found := self._index.find(cell):
-                    named[columns][row] = self._only(found, table, split or own)
+            table, own = columns.table, self._split_of(columns.table)
+            rows = zip(table.images, columns.splits, strict=True)
+            named[columns] = [self._only(images, table, split or own) for images, split in rows]
         return named
 
     def _classes(self, used: list[Columns]) -> dict[Path, str]:
@@ -124,7 +122,7 @@ class Tables:
         for columns in used:
             if not (labels := columns.labels()):
                 continue
-            for row, image in self._named[columns].items():
+            for row, image in enumerate(self._named[columns]):
                 if labels[row] and classes.setdefault(image, labels[row]) != labels[row]:
                     both = f"{classes[image]!r} and {labels[row]!r}"
                     place = columns.table.place_of(row)
@@ -138,28 +136,28 @@ class Tables:
     def _places(self, used: list[Columns]) -> dict[Path, set[str]]:
         places: dict[Path, set[str]] = defaultdict(set)
         for columns in used:
-            splits, own = columns.splits(), self._split_of(columns.table)
-            for row, image in self._named[columns].items():
+            splits, own = columns.splits, self._split_of(columns.table)
+            for row, image in enumerate(self._named[columns]):
                 places[image].update(filter(None, [splits[row] or own]))
         return places
 
     def _report(self, used: list[Columns], *, with_classes: bool) -> None:
         """Say which columns were taken, and account for every row."""
-        listed = {image for named in self._named.values() for image in named.values()}
+        listed = {image for named in self._named.values() for image in named}
         for columns in used:
             table, named = columns.table, self._named[columns]
             log.info("%s", columns.in_words(with_classes=with_classes))
-            if repeats := len(named) - len(set(named.values())):
-                [(image, _)] = Counter(named.values()).most_common(1)
+            if repeats := len(named) - len(set(named)):
+                [(image, _)] = Counter(named).most_common(1)
                 message = "%s rows of %s name an image again, which counts once, such as %s"
                 log.warning(message, f"{repeats:,}", table.path, image)
-            if not (missing := [row for row in range(len(table.rows)) if row not in named]):
+            if not (missing := table.strays):
                 continue
-            cell, folders = table.files[missing[0]], {image.parent for image in named.values()}
+            (line, cell), folders = missing[0], {image.parent for image in named}
             unlisted = (x for x in self._images if x not in listed and x.parent in folders)
             if with_classes and (orphan := next(unlisted, None)):
                 raise InputError(
-                    f"{table.place_of(missing[0])}: {cell!r} names no image, and no row names "
+                    f"{table.path}, line {line:,}: {cell!r} names no image, and no row names "
                     f"{orphan}. Has a spreadsheet changed the names? Mend or remove the "
                     f"{len(missing):,} rows that name none"
                 )

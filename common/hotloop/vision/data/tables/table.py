@@ -29,9 +29,11 @@ Hits = list[dict[Path, int]]  # for each column, the images that it names, each 
 class Table(NamedTuple):
     path: Path
     header: Row  # 1, 2, ... if the file has none
-    rows: list[Row]
-    lines: list[int]  # on which each row begins
     file_column: int
+    rows: list[Row]  # that name an image
+    lines: list[int]  # on which each of them begins
+    images: list[list[Path]]  # that each could mean
+    strays: list[tuple[int, str]]  # the line and the cell of each other row
 
     @property
     def files(self) -> list[str]:
@@ -61,11 +63,18 @@ def read_table(path: Path, index: Index) -> Table | None:
     if not any(hits := _hits(rows[:_FIRST_ROWS], index)):
         return None
     top, header = _header(rows, hits)
-    table = Table(path, header, rows[top:], lines[top:], _file_column(path, header, hits, rows))
-    for number, row in enumerate(table.rows):
+    table = Table(path, header, _file_column(path, header, hits, rows), [], [], [], [])
+    for line, row in zip(lines[top:], rows[top:], strict=True):
         if len(row) > len(header):
             fault = f"there are {len(header)} columns, but a row with {len(row)}: {row}"
-            raise InputError(f"{table.place_of(number)}: {fault}")
+            raise InputError(f"{path}, line {line:,}: {fault}")
+        cell = row[table.file_column] if table.file_column < len(row) else ""
+        if images := index.find(cell):
+            table.rows.append(row)
+            table.lines.append(line)
+            table.images.append(images)
+        else:
+            table.strays.append((line, cell))
     return table
 
 

@@ -156,6 +156,18 @@ def test_two_processes_under_slurm_continue_a_checkpoint(stored, loop):
     assert_agree(folder, stored(*MLP, "steps=25"))
 
 
+@pytest.mark.slow
+def test_two_processes_leave_out_what_init_was_trained_on(command, tmp_path, photos):
+    work = *MLP, *photos, "steps=4", "batch_size=8"
+    work = *work, f"init={command(*work, 'data.split=count')}", "data.valid=0.4"
+    with two_processes(folder := tmp_path / "two", *work) as processes:
+        statuses, _, errors = ended(processes)
+    assert statuses == [0, 0], errors
+    two, one = read_result(folder)["result"], read_result(command(*work))["result"]
+    assert two["test_left_out"] == one["test_left_out"] > 0
+    assert two["valid_loss"] == pytest.approx(one["valid_loss"], rel=1e-3)
+
+
 @pytest.mark.parametrize("loop", ["loop=scan", "loop=jit"])
 @pytest.mark.slow
 def test_a_signal_to_one_process_stops_both_at_one_step(tmp_path, loop):

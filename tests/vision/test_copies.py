@@ -85,6 +85,12 @@ def test_a_copy_stays_with_its_picture_and_no_other(tmp_path, make, edit):
     assert not data.holdout.left_out.any()
 
 
+def test_a_tiny_image_is_known_in_any_format_that_keeps_its_pixels(tmp_path):
+    path = fill(tmp_path, "a", "b")
+    Image.open(tmp_path / "a/0.png").save(tmp_path / "a/again.gif")
+    assert len(set(load_folder(path).holdout.catalog.pictures)) == 10
+
+
 def test_a_streamed_folder_has_the_same_split(tmp_path):
     path = with_copies(tmp_path, photographs(12), "halved, as JPEG")
     assert load_folder(path, stream=True).parts() == load_folder(path).parts()
@@ -133,7 +139,13 @@ def test_the_digits_have_no_copies():
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_fashion_mnists_lookalikes_are_distinct():
     pixels = np.frombuffer(gzip.decompress(FASHION.read_bytes()), np.uint8, offset=16)
-    assert distinct(pixels.reshape(-1, 28, 28, 1)) > 60_000 - 30
+    assert distinct(images := pixels.reshape(-1, 28, 28, 1)) > 60_000 - 30
+
+    halves = np.array([halved(Image.fromarray(image[..., 0])) for image in images[:500]])
+    prints = np.concatenate([fingerprints.of_images(x) for x in (halves[..., None], images)])
+    numbers = copies.pictures(prints)
+    assert np.mean(numbers[:500] == numbers[500:1000]) > 0.99
+    assert len(set(numbers)) > 60_000 - 30
 
 
 def test_faint_or_plain_pictures_are_distinct():

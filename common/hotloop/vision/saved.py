@@ -164,8 +164,7 @@ def keys_in(description: Mapping[str, Any]) -> Keys | None:
 
 def _hashes_of(dataset: Dataset) -> str | None:
     """No fingerprints, as those show a little of each picture, and this file is for sharing."""
-    earlier, own = dataset.holdout_or_default().record
-    keys = np.union1d(earlier.keys, own.keys).astype("<u8")
+    keys = dataset.holdout_or_default().trained_keys.astype("<u8")
     return base64.b64encode(keys.tobytes()).decode() if len(keys) <= MOST_HASHES else None
 
 

@@ -34,7 +34,7 @@ class ImageSettings:
     @model_validator(mode="after")
     def _scoring_only_what_is_new(self: Any) -> Any:
         """`cfg.data()` then leaves out of its scores what the weights of `init` were trained on."""
-        if isinstance(self.init, str) and hasattr(self, "data"):
+        if isinstance(self.init, str) and hasattr(getattr(self, "data", None), "then"):
             resumed = expanded(self.resume) if self.resume not in (None, "auto") else None
             self.data.then = partial(unseen.for_weights, init=expanded(self.init), resumed=resumed)
         return self

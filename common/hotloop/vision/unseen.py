@@ -4,13 +4,16 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+import jax
 import numpy as np
 
+from hotloop import sharding
 from hotloop.run import model_file
 from hotloop.run.checkpointing.checkpoints import Checkpoints
 from hotloop.run.stored import run_folder_of
 from hotloop.vision import saved
 from hotloop.vision.data import Dataset
+from hotloop.vision.data.dataset import Holdout
 from hotloop.vision.data.holdout import trained_on
 from hotloop.vision.data.holdout.catalog import Catalog
 from hotloop.vision.data.holdout.reconstruction import Images, trained_among
@@ -23,15 +26,23 @@ log = logging.getLogger(__name__)
 def for_weights(dataset: Dataset, init: Path, resumed: Path | None = None) -> Dataset:
     """The data set of a run that begins with these weights, and scores only what is new to them."""
     holdout = dataset.holdout_or_default()
+    if jax.process_index() == 0:  # the others may not see those folders
+        holdout = _after(_earlier(dataset, init, resumed), holdout, init)
+    flags = sharding.broadcast(np.append(holdout.left_out, holdout.official))
+    return replace(dataset, holdout=holdout._replace(left_out=flags[:-1], official=bool(flags[-1])))
+
+
+def _earlier(dataset: Dataset, init: Path, resumed: Path | None) -> TrainedOn:
     # The run at `init` may be gone by now. A sweep's first member has its record, too.
     copies = [resumed, *([] if init.exists() else [resumed / "0"])] if resumed else []
     if record := next(filter(None, map(trained_on.load, copies)), None):
-        earlier = record.earlier
-    elif init.exists():
-        earlier = history_of(init, holdout.catalog, dataset.images_at)
-    else:
-        return dataset  # restoring will say so
+        return record.earlier
+    if not init.exists():  # of which a new run will be told, when it restores
+        return TrainedOn(is_whole=not resumed)
+    return history_of(init, dataset.holdout_or_default().catalog, dataset.images_at)
 
+
+def _after(earlier: TrainedOn, holdout: Holdout, init: Path) -> Holdout:
     seen = earlier.among(holdout.catalog)
     for split, rows in holdout.rows.items():
         if split != "train" and (count := seen[rows].sum()):
@@ -40,9 +51,9 @@ def for_weights(dataset: Dataset, init: Path, resumed: Path | None = None) -> Da
             log.warning(message, init, f"{count:,}", f"{len(rows):,}", WORDS[split])
     if not earlier.is_whole:
         log.warning("%s", doubt_of(init))
+    # A benchmark's own copies count in its official score, but nothing else that was trained on.
     official = holdout.official and not (seen & ~holdout.left_out)[holdout.rows["test"]].any()
-    holdout = holdout._replace(left_out=holdout.left_out | seen, earlier=earlier, official=official)
-    return replace(dataset, holdout=holdout)
+    return holdout._replace(left_out=holdout.left_out | seen, earlier=earlier, official=official)
 
 
 def history_of(source: Path, catalog: Catalog, images: Images) -> TrainedOn:

@@ -81,6 +81,10 @@ class Holdout(NamedTuple):
     earlier: TrainedOn | None = None  # by the weights that the run begins with
 
     @property
+    def trained_keys(self) -> Keys:
+        return np.union1d((self.earlier or TrainedOn()).keys, self.catalog.keys[self.rows["train"]])
+
+    @property
     def record(self) -> Record:
         return Record(self.earlier or TrainedOn(), TrainedOn.of(self.catalog, self.rows["train"]))
 

@@ -22,7 +22,7 @@ from hotloop.vision.data.holdout.fingerprints import (
 MOST_VERSIONS = 32  # of one picture; more are distinct ones that look alike
 SMALLEST_SIDE = 8  # below which only equal images are copies
 _NEIGHBOURS = 8
-_ROWS_AT_ONCE = 2**12
+_ROWS_AT_ONCE = 2**10
 _SEARCHED = np.r_[MEAN, BANDS[4], COLOUR][[*range(11), 13]]  # of colour, the means
 
 Numbers = NDArray[np.intp]
@@ -30,9 +30,10 @@ Numbers = NDArray[np.intp]
 
 def pictures(prints: Fingerprints) -> Numbers:
     """A number for each image, which its copies share."""
-    rows = np.ascontiguousarray(prints).view(f"V{prints.shape[1] * prints.itemsize}").ravel()
-    _, firsts, versions = np.unique(rows, return_index=True, return_inverse=True)
-    pairs, distances = _near_pairs(prints[firsts])
+    _, firsts, versions = np.unique(hashes_of(prints), return_index=True, return_inverse=True)
+    pairs, distances = _near_pairs(prints, firsts)
+    kept = _with_one_original(prints[firsts[pairs]])
+    pairs, distances = pairs[kept], distances[kept]
     limit = 1.0
     while True:
         numbers = _components(pairs, len(firsts))
@@ -43,6 +44,12 @@ def pictures(prints: Fingerprints) -> Numbers:
         limit /= 2
         kept = ~crowded | (distances < limit)
         pairs, distances = pairs[kept], distances[kept]
+
+
+def hashes_of(prints: Fingerprints) -> NDArray[np.uint64]:
+    """Sorting these takes a twentieth of the memory that the rows themselves would."""
+    weights = np.random.RandomState(0).randint(2**64, size=prints.shape[1], dtype=np.uint64)
+    return np.einsum("ij,j->i", prints.view(np.uint16), weights)
 
 
 def joined(*numberings: NDArray[Any]) -> Numbers:
@@ -64,24 +71,35 @@ def _components(pairs: Numbers, count: int) -> Numbers:
     return csgraph.connected_components(graph, directed=False)[1]
 
 
-def _near_pairs(prints: Fingerprints) -> tuple[Numbers, NDArray[Any]]:
+def _near_pairs(prints: Fingerprints, chosen: Numbers) -> tuple[Numbers, NDArray[Any]]:
     """Only each image's nearest few are compared in full, so the cost grows with their number."""
     from scipy.spatial import KDTree  # slow to load
 
-    points = prints[:, _SEARCHED] / STEPS
+    points = prints[np.ix_(chosen, _SEARCHED)] / STEPS
     tree = KDTree(points, balanced_tree=False)
     reach = 4 * _noise(max(prints[:, SIDE].min(), SMALLEST_SIDE))
     pairs, distances = [], []
-    for first in range(0, len(prints), _ROWS_AT_ONCE):
+    for first in range(0, len(chosen), _ROWS_AT_ONCE):
         rows = tree.indices[first : first + _ROWS_AT_ONCE]
         # A copy is far nearer than any other image, so a rough search finds it.
-        _, found = tree.query(points[rows], _NEIGHBOURS, eps=3, distance_upper_bound=reach)
+        _, found = tree.query(points[rows], _NEIGHBOURS, eps=4, distance_upper_bound=reach)
         near = np.column_stack([rows.repeat(_NEIGHBOURS), found.ravel()])
-        near = near[(near[:, 0] != near[:, 1]) & (near[:, 1] < len(prints))]
-        apart = distance(prints[near[:, 0]], prints[near[:, 1]])
+        near = near[(near[:, 0] != near[:, 1]) & (near[:, 1] < len(chosen))]
+        apart = distance(*prints[chosen[near.T]])
         pairs.append(near[apart < 1])
         distances.append(apart[apart < 1])
     return np.concatenate(pairs), np.concatenate(distances)
+
+
+def _with_one_original(pairs: Fingerprints) -> NDArray[np.bool_]:
+    """A small image fits many a larger one, and would join them. Only the nearest pair stays."""
+    sides = pairs[..., SIDE]
+    smaller = hashes_of(pairs[np.arange(len(pairs)), sides.argmin(1)])
+    apart = _norm((pairs[:, 0] - pairs[:, 1].astype(np.float32))[:, MEAN.stop : BANDS[8].stop])
+    kept = sides[:, 0] == sides[:, 1]
+    resized = np.flatnonzero(~kept)[np.argsort(apart[~kept], kind="stable")]
+    kept[resized[np.unique(smaller[resized], return_index=True)[1]]] = True
+    return kept
 
 
 def distance(one: Fingerprints, other: Fingerprints) -> NDArray[Any]:
@@ -112,7 +130,8 @@ def distance(one: Fingerprints, other: Fingerprints) -> NDArray[Any]:
     # Nothing shows that either was resized or compressed, so a copy is less likely.
     untouched = ~resized & (one[:, LOSSY] + other[:, LOSSY] == 0)
     worst = np.max(shares, axis=0) * np.where(untouched, 2, 1) + 1e-3
-    return np.where(side < SMALLEST_SIDE, np.inf, worst)
+    is_equal = (one[:, :LOSSY] == other[:, :LOSSY]).all(1)
+    return np.where(is_equal | (side >= SMALLEST_SIDE), worst, np.inf)
 
 
 def _noise(side: Any) -> Any:

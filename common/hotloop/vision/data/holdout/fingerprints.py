@@ -48,8 +48,10 @@ def of_thumbnails(thumbnails: Sequence[Thumbnail]) -> Fingerprints:
 def of_images(images: Any) -> Fingerprints:
     """Block by block, as they may be on disk."""
     rows = max(_BLOCK_BYTES // int(np.prod(images.shape[1:])), 1)
-    blocks = (np.asarray(images[first : first + rows]) for first in range(0, len(images), rows))
-    return np.concatenate([np.empty((0, COLUMNS), np.int16), *map(_of_block, blocks)])
+    prints = np.empty((len(images), COLUMNS), np.int16)
+    for first in range(0, len(images), rows):
+        prints[first : first + rows] = _of_block(np.asarray(images[first : first + rows]))
+    return prints
 
 
 def _of_block(images: NDArray[Any]) -> Fingerprints:

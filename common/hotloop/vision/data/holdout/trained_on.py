@@ -10,7 +10,7 @@ from hotloop.inputs import InputError
 from hotloop.reading import open_npz
 from hotloop.run.folder import TRAINED_ON_FILE
 from hotloop.vision.data.holdout.catalog import Catalog, pictures_among
-from hotloop.vision.data.holdout.copies import Numbers, joined
+from hotloop.vision.data.holdout.copies import Numbers, hashes_of, joined
 from hotloop.vision.data.holdout.fingerprints import COLUMNS, Fingerprints
 from hotloop.vision.data.holdout.splits import Keys, Mask
 
@@ -32,7 +32,7 @@ class TrainedOn(NamedTuple):
         prints = np.concatenate([self.prints, later.prints])
         return TrainedOn(
             np.union1d(self.keys, later.keys),
-            prints[np.unique(prints.view(f"V{2 * COLUMNS}"), return_index=True)[1]],
+            prints[np.unique(hashes_of(prints), return_index=True)[1]],
             self.is_whole and later.is_whole,
         )
 

@@ -26,8 +26,9 @@ EDITS = {
     **{"twice the size": (2, None), "half": (0.5, None), "half, JPEG 75": (0.5, 75)},
 }
 LOADING = """
-import sys, time
+import logging, sys, time
 from hotloop.vision.data import load_folder
+logging.disable()
 for _ in ("cold", "warm"):
     began = time.perf_counter()
     load_folder(sys.argv[1], stream=sys.argv[2] == "True")

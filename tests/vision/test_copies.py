@@ -139,7 +139,8 @@ def test_the_digits_have_no_copies():
 @pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_fashion_mnists_lookalikes_are_distinct():
     pixels = np.frombuffer(gzip.decompress(FASHION.read_bytes()), np.uint8, offset=16)
-    assert distinct(images := pixels.reshape(-1, 28, 28, 1)) > 60_000 - 30
+    images = pixels.reshape(-1, 28, 28, 1)
+    assert distinct(images) > 60_000 - 30
 
     halves = np.array([halved(Image.fromarray(image[..., 0])) for image in images[:500]])
     prints = np.concatenate([fingerprints.of_images(x) for x in (halves[..., None], images)])

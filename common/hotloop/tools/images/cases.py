@@ -56,8 +56,9 @@ def in_folder(
 
     files, levels = listing.files, levels_of(classifier, listing.files)
     size = max(classifier.image_shape[:2])
-    prints = fingerprints_of_files(files, size, levels, any_may_fail=True)
-    catalog = catalog_of_files(listing, np.fromiter(map(_key_of, files), np.uint64), prints)
+    hashes = np.fromiter(map(_key_of, files), np.uint64)
+    prints = fingerprints_of_files(files, hashes, size, levels, any_may_fail=True)
+    catalog = catalog_of_files(listing, hashes, prints)
     if not is_own and split != "all":
         rows = catalog.splits(keys["split"], keys["valid"])
 
@@ -139,4 +140,7 @@ def _only(listing: Listing, split: str, rows: Numbers) -> Listing:
 
 
 def _key_of(file: Path) -> int:
-    return key_of(file.read_bytes())
+    try:
+        return key_of(file.read_bytes())
+    except OSError:  # it is named when its turn comes
+        return 0

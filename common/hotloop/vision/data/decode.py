@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from tqdm import tqdm
 
 from hotloop.inputs import InputError
 from hotloop.vision.data.dataset import require_room
-from hotloop.vision.data.depth import FULL, KINDS, Deep, Levels, deep_pixels
+from hotloop.vision.data.depth import FULL, KINDS, Deep, Levels, deep_pixels, is_surely_shallow
 from hotloop.vision.data.holdout import fingerprints
 from hotloop.vision.data.holdout.fingerprints import THUMBNAIL, Fingerprints, Thumbnail
 from hotloop.vision.data.holdout.splits import key_of
@@ -117,7 +118,9 @@ def fingerprints_of(
 
 
 @contextmanager
-def _working(name: str, count: int, threads: int | None = None) -> Iterator[tuple[Any, Any]]:
+def _working(name: str, count: int, threads: int = 0) -> Iterator[tuple[Any, Any]]:
+    """By default a thread for each core, as more would only fight over Python's lock."""
+    threads = threads or min(os.cpu_count() or 1, 32)
     bar = tqdm(total=count, desc=name, unit=" images", disable=None, leave=False)
     with bar, ThreadPoolExecutor(threads) as pool, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # odd metadata, large photographs
@@ -141,7 +144,7 @@ def survey(files: Sequence[Path]) -> dict[str, NDArray[Any]]:
         return [(key_of(content := file.read_bytes()), span(file, content)) for file in some]
 
     found = []
-    with _working("reading", len(files), threads=4) as (bar, pool):
+    with _working("reading", len(files), threads=2) as (bar, pool):
         for done in pool.map(look, _batches(files, _IMAGES_PER_TASK)):
             found += done
             bar.update(len(done))
@@ -151,6 +154,8 @@ def survey(files: Sequence[Path]) -> dict[str, NDArray[Any]]:
 
 def span(file: Path, content: bytes | None = None) -> tuple[float, float, float]:
     """Its kind of pixel, and its lowest and highest value; only -1 for an image of 8 bits."""
+    if content and is_surely_shallow(content):
+        return -1, 0, 0
     with _opened(Encoded(str(file), file if content is None else content, 0)) as (_, deep):
         return (
             (KINDS.index(deep.kind), deep.values.min(), deep.values.max()) if deep else (-1, 0, 0)

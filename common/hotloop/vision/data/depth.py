@@ -37,6 +37,12 @@ class Deep(NamedTuple):
         return image
 
 
+def is_surely_shallow(content: bytes) -> bool:
+    """A JPEG, or a PNG whose header says so. To open it would take several times as long."""
+    is_png = content.startswith(b"\x89PNG\r\n\x1a\n") and content[12:16] == b"IHDR"
+    return content.startswith(b"\xff\xd8\xff") or (is_png and content[24:25] != b"\x10")
+
+
 def deep_pixels(file: Any, reopen: Callable[[], Any]) -> Deep | None:
     """Of an image that is open and not yet loaded. None for one of 8 bits or fewer."""
     if file.mode.startswith(("I", "F")):

@@ -1,5 +1,6 @@
 """A folder of images, labelled by a folder for each class or by CSV files."""
 
+import hashlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,7 +49,7 @@ def load_folder(
 
     surveyed = cached(["survey"], lambda: files, lambda: survey(files))
     levels = levels_for(surveyed["spans"], files, range and dict.fromkeys(KINDS, range))
-    images, prints = _images(files, size, levels, should_stream(stream))
+    images, prints = _images(files, surveyed["keys"], size, levels, should_stream(stream))
 
     catalog = catalog_of_files(listing, surveyed["keys"], prints)
     cuts = {part: slice(rows[0], rows[-1] + 1) for part, rows in listing.given.items()}
@@ -62,17 +63,19 @@ def catalog_of_files(listing: Listing, keys: Keys, prints: Fingerprints) -> Cata
 
 
 def fingerprints_of_files(
-    files: list[Path], size: int | None, levels: Levels, *, any_may_fail: bool = False
+    files: list[Path], keys: Keys, size: int | None, levels: Levels, *, any_may_fail: bool = False
 ) -> Fingerprints:
     def compute() -> Arrays:
         images = (Encoded(str(file), file, 0, levels) for file in files)
         return {"prints": fingerprints_of(images, len(files), size, any_may_fail=any_may_fail)}
 
-    return cached(["prints", size, levels, any_may_fail], lambda: files, compute)["prints"]
+    # The files' hashes stand for them, which spares another look at each.
+    digest = hashlib.sha256(keys.tobytes()).hexdigest()
+    return cached(["prints", digest, size, levels, any_may_fail], list, compute)["prints"]
 
 
 def _images(
-    files: list[Path], size: int | None, levels: Levels, stream: bool
+    files: list[Path], keys: Keys, size: int | None, levels: Levels, stream: bool
 ) -> tuple[Any, Fingerprints]:
     def encoded(row: int) -> Encoded:
         return Encoded(str(files[row]), files[row], 0, levels)
@@ -82,6 +85,7 @@ def _images(
         return {"images": decoded.images, "prints": decoded.prints}
 
     if stream:
-        return lazily_decoded(encoded, len(files), size), fingerprints_of_files(files, size, levels)
+        prints = fingerprints_of_files(files, keys, size, levels)
+        return lazily_decoded(encoded, len(files), size), prints
     arrays = cached(["folder", size, levels], lambda: files, decode)
     return arrays["images"], arrays["prints"]

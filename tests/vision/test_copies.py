@@ -106,6 +106,13 @@ def test_a_unit_is_never_cut_and_every_class_is_trained(rows):
         assert set(labels[~held]) == set(labels)
 
 
+def test_groups_with_every_class_need_no_counting(caplog):
+    keys = np.random.default_rng(0).integers(0, 2**64, 20, np.uint64).repeat(10)
+    labels = np.random.default_rng(0).permuted(np.tile(np.arange(10), (20, 1)), axis=1).ravel()
+    assert held_out(keys, labels, keys, "picture", 0.4, "test", "abcdefghij").any()
+    assert not caplog.text
+
+
 def test_pictures_with_many_copies_are_not_likelier_to_be_held_out():
     keys = np.random.default_rng(0).integers(0, 2**64, 10_000, np.uint64)
     units = np.arange(10_000) // 5

@@ -52,6 +52,9 @@ def held_out(
     leaders, leader_of = np.sort(order[firsts]), np.empty(len(keys), np.intp)
     leader_of[order] = order[firsts][places]
 
+    drawn = _draws(keys[leader_of], split) < fraction
+    if method != "count" and drawn.any() and np.isin(labels, labels[~drawn]).all():
+        return drawn
     held = np.zeros(len(keys), bool)
     if method == "count":
         held[leaders] = by_count(labels[leaders], fraction)
@@ -70,9 +73,7 @@ def by_content(
 
     Where that would leave a class untrained, or the split empty, counting has to take over.
     """
-    # Each split has its own half of the key, so a test folder changes no validation image.
-    draws = (keys >> np.uint64(32) if split == "test" else keys & np.uint64(2**32 - 1)) / 2**32
-    held = draws < fraction
+    held = _draws(keys, split) < fraction
     counted = ~np.isin(labels, labels[~held])
     if fraction and not (held & ~counted).any():
         counted[:] = True
@@ -86,6 +87,11 @@ def by_content(
         "test" if split == "test" else "validation",
     )
     return np.where(counted, by_count(labels, fraction), held)
+
+
+def _draws(keys: Keys, split: str) -> NDArray[Any]:
+    """Each split has its own half of the key, so a test folder changes no validation image."""
+    return (keys >> np.uint64(32) if split == "test" else keys & np.uint64(2**32 - 1)) / 2**32
 
 
 def by_count(labels: NDArray[Any], fraction: float) -> Mask:

@@ -281,3 +281,20 @@ def test_one_odd_cell_does_not_change_what_the_columns_are(load, tmp_path):
         load(damaged)
     with pytest.raises(InputError, match=r"which of target, \[cat,target,emu\]"):
         load(damaged.replace("dog", "target"))
+
+
+def test_named_splits_are_a_columns_values_or_else_folders(tmp_path):
+    path = save_noise(tmp_path, *(f"{n % 2}/{n}.png" for n in NUMBERS))
+    (tmp_path / "all.csv").write_text(table("file,partition", lambda n: f"{n}.png,{int(n > 8)}"))
+    assert held_out_numbers(load_folder(path, splits={"train": "0", "test": "1"})) == [9, 10, 11]
+
+    text = table("file,label,split", lambda n: f"{plain(n)},train")
+    (tmp_path / "all.csv").write_text(text)
+    data = load_folder(path, labels="all.csv", splits={"train": "0", "test": "1"})
+    assert held_out_numbers(data) == [1, 3, 5, 7, 9, 11]
+
+
+def test_a_table_named_for_a_split_splits_class_folders(tmp_path):
+    path = save_noise(tmp_path, *(f"{animal(n)}/{n}.png" for n in NUMBERS))
+    (tmp_path / "test.csv").write_text("file\n9.png\n10.png\n11.png\n")
+    assert held_out_numbers(load_folder(path)) == [9, 10, 11]

@@ -58,7 +58,7 @@ def _tables(root: Path, layout: Layout) -> Tables | None:
     splits, labels, label_column, split_column, group = layout
     if labels == "folders" and split_column in ("none", "by_name") and not group:
         return None
-    values = splits if isinstance(splits, Mapping) and not _are_folders(root, splits) else {}
+    values = splits if isinstance(splits, Mapping) and split_column != "by_name" else {}
     split_column = "none" if splits == "none" and split_column == "auto" else split_column
     tables = Tables(root, labels, Wishes(label_column, split_column, group, values))
     if split_column not in ("auto", "none", "by_name") and not tables.have_split_columns:
@@ -73,7 +73,7 @@ def _labelled(root: Path, layout: Layout, tables: Tables | None, least: int) -> 
         return _from_tables(may_label, layout.splits, least)
     if layout.label_column:
         raise InputError(f"data.label_column needs a CSV file that names the images in {root}")
-    names_values = tables and tables.have_split_columns and not _are_folders(root, layout.splits)
+    names_values = tables and tables.have_named_values
     try:
         found, skipped = _from_folders(root, "auto" if names_values else layout.splits, least)
     except InputError:
@@ -95,8 +95,9 @@ def _with_tables(by_folder: Labelled, tables: Tables, layout: Layout) -> Labelle
     if layout.labels == "auto" and tables.contradict(by_folder):
         names = ", ".join(sorted(by_folder["train"])[:5])
         raise InputError(f"are the classes the folders ({names}), or in {tables}? {cure}")
-    may_split = layout.split_column not in ("none", "by_name") and layout.splits != "none"
-    if may_split and tables.give_splits:
+    is_open = layout.splits == "auto" and layout.split_column not in ("none", "by_name")
+    give_splits = tables.have_split_columns or (tables.are_named_for_splits and len(by_folder) == 1)
+    if tables.have_named_values or (is_open and give_splits):
         return tables.split_anew(by_folder)
     is_used = any(each.names_its_labels or each.groups() for each in tables.found)
     if layout.labels == "auto" and not is_used:

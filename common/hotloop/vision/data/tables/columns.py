@@ -64,6 +64,12 @@ class Columns:
     def has_splits(self) -> bool:
         return bool(self._split_columns)
 
+    @cached_property
+    def has_named_values(self) -> bool:
+        """Whether `data.splits` names values of its splits. It may name folders instead."""
+        cells = {cell for number in self._split_columns for cell in self.table.column(number)}
+        return not set(map(_value, cells)).isdisjoint(map(_value, self._wishes.splits.values()))
+
     def groups(self) -> list[str] | None:
         return None if self._group is None else self.table.column(self._group)
 
@@ -200,7 +206,7 @@ class Columns:
             if flagged:
                 return {"valid" if cell.lower() in ("true", "1") else "train"}
             return every & {split_named(cell)} if cell else every
-        if named:
+        if self.has_named_values:
             found = {split for split, value in named.items() if _value(value) == _value(cell)}
             return found or (set() if "train" in named else {"train"})
         if flagged and (truth := _TRUTH.get(_value(cell))) is not None:

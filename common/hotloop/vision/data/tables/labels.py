@@ -43,10 +43,12 @@ class Tables:
         return any(each.has_splits for each in self.found)
 
     @property
-    def give_splits(self) -> bool:
-        """By a column, or by names such as train.csv and test.csv."""
-        named = {split_named(each.table.path.stem) for each in self.found}
-        return self.have_split_columns or bool(named & {"valid", "test"})
+    def have_named_values(self) -> bool:
+        return any(each.has_named_values for each in self.found)
+
+    @property
+    def are_named_for_splits(self) -> bool:
+        return any(split_named(each.table.path.stem) in ("valid", "test") for each in self.found)
 
     def contradict(self, by_folder: Labelled) -> bool:
         """Whether the tables that surely hold labels group the images otherwise."""
@@ -63,7 +65,7 @@ class Tables:
 
     def labelled(self, splits: Splits) -> Labelled:
         folders: dict[str, Path] = {}
-        if isinstance(splits, Mapping) and not self.have_split_columns:
+        if isinstance(splits, Mapping) and not self.have_named_values:
             folders = named_splits(self._root, splits)
         used = [each for each in self.found if not self._withholds_labels(each)]
         classes = self._classes(used)

@@ -59,6 +59,13 @@ def test_a_grid_and_draws_of_the_prior_are_weighted():
         read(SAMPLERS / "cosmosis/star.txt")
 
 
+def test_a_weighted_cosmosis_chain_needs_its_weights(tmp_path):
+    text = (SAMPLERS / "cosmosis/multinest.txt").read_text().replace("\tweight", "\tw", 1)
+    (tmp_path / "edited.txt").write_text(text)
+    with pytest.raises(InputError, match="multinest sampler weights its rows"):
+        read(tmp_path / "edited.txt")
+
+
 def test_cosmosis_chains_by_root_folder_list_or_pattern(tmp_path):
     text = (SAMPLERS / "cosmosis/emcee.txt").read_text().replace("0.0 0.3 0.6", "0.0 0.6")
     files = [tmp_path / f"run_{number}.txt" for number in (1, 2)]

@@ -16,6 +16,7 @@ from hotloop.reading import first_lines, open_text, split_cells
 
 _HEADER = re.compile(r'[" ]*#(?=.*\w--\w).*\b(post|like|distance)\b', re.IGNORECASE)
 _NO_SAMPLES = "list", "star", "test", "fisher", "maxlike", "pmaxlike", "gridmax", "minuit"
+_WEIGHTED = "dynesty", "importance", "multinest", "nautilus", "pmc", "polychord"
 
 
 def header_line(path: Path) -> int | None:
@@ -37,6 +38,8 @@ def read(path: Path) -> Table | None:
     settings = dict(re.findall(r"(?m)^#\s*(\w+)\s*=\s*([^\s#]+)", "\n".join(comments).lower()))
     if (sampler := settings.get("sampler")) in _NO_SAMPLES:
         raise InputError(f"CosmoSIS's {sampler} sampler draws no samples of the posterior")
+    if sampler in _WEIGHTED and not {"weight", "log_weight"} & set(header):
+        raise InputError(f"CosmoSIS's {sampler} sampler weights its rows, and no column has that")
     try:
         # A nested sampler writes its rows again and again, and only the last of them count.
         table = _table(frame.tail(int(settings.get("nsample", len(frame)))), settings)

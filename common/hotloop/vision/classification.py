@@ -1,5 +1,6 @@
 """What an image classifier needs around its step: batches, validation, and its results."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from hotloop.vision.data.holdout import trained_on
 from hotloop.vision.network import Network, Trained
 from hotloop.vision.results import in_words, scores_and_drawing
 from hotloop.vision.scores import score
+
+log = logging.getLogger(__name__)
 
 
 def network_for(make: Callable[..., Any], dataset: Dataset, train: Trained = "all") -> Network:
@@ -80,6 +83,6 @@ class Classification:
         model, dataset = self._model, self._dataset
         run.store(lambda state, folder: saved.save(model, state.variables, dataset, folder))
         result, confusion = scores_and_drawing(model, run.last.state.variables, dataset, self._mesh)
-        if words := in_words(result):
-            run.show(words)
+        if run.writes and not run.labels.member and (words := in_words(result)):
+            log.info("%s", words)
         run.finish(result | run.last.report, **({"confusion": confusion} if confusion else {}))

@@ -60,7 +60,7 @@ def test_noise_in_two_formats_is_not_learned(command, images, capsys):
     low, high = result["test_accuracy_interval"]
     assert low < 0.5 < high < 0.9
     assert result["test_left_out"] == 0
-    assert f"(95% interval {low:.1%} to {high:.1%})" in capsys.readouterr().out
+    assert f"(95% interval {low:.1%} to {high:.1%})" in capsys.readouterr().err
 
 
 def test_copies_across_the_users_split_are_left_out(command, evaluate, tmp_path):

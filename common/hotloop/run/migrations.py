@@ -22,7 +22,7 @@ _EARLIER_DATA: dict[str, dict[str, Any]] = {
         "split_column": "by_name",
     },
 }
-# In our files, or in a thin copy's.
+# In our files, or in a user's copy of an earlier one.
 _DEFAULT_DATA: dict[str, list[Any]] = {
     **{"split": ["picture", "content"], "upright": [True], "range": [None]},
     **{"splits": ["auto"], "labels": ["auto"], "split_column": ["auto"]},

@@ -6,6 +6,8 @@ import zlib
 import numpy as np
 from PIL import Image
 
+from hotloop.vision.data.dataset import catalog_of, from_catalog
+
 
 def save_noise(root, *names):
     """A name decides the pixels, wherever `root` is."""
@@ -30,6 +32,10 @@ def twins(root, count=30):
         rows += [f"{number}.{suffix},{'ab'[number % 2]},{number % 3}" for suffix in ("png", "bmp")]
     (root / "labels.csv").write_text("\n".join(rows))
     return root
+
+
+def make_dataset(classes, splits, valid):
+    return from_catalog(catalog_of(classes, splits), splits, valid, "picture")
 
 
 def parts_of(data):

@@ -13,10 +13,9 @@ from sklearn.datasets import load_sample_images
 
 from hotloop.inputs import InputError
 from hotloop.vision.data import Examples, load_digits, load_folder
-from hotloop.vision.data.dataset import make_dataset
 from hotloop.vision.data.holdout import copies, fingerprints
 from hotloop.vision.data.holdout.splits import held_out
-from pictures import fill, save_noise
+from pictures import fill, make_dataset, save_noise
 
 FASHION = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hotloop.vision.data import Examples, load_digits
-from hotloop.vision.data.dataset import make_dataset
 from hotloop.vision.data.holdout.splits import by_count
+from pictures import make_dataset
 
 POOL = np.random.default_rng(0).integers(0, 256, (400, 2, 2, 1), np.uint8)
 

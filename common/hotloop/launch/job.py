@@ -149,4 +149,6 @@ def _destination(
     folder = folder if auto else stored_folder(str(resume))
     values = with_init(schema, values, overrides, configs, resumed=folder)
     values = continued_config(schema, configs, folder, values, named, take_all=auto)
-    return folder, values | {"resume": str(folder) if auto else resume}, True
+    if auto:  # so that a recipe's config knows the folder, as it does after resume=DIR
+        values["resume"] = str(folder)
+    return folder, values, True

@@ -22,10 +22,13 @@ _EARLIER_DATA: dict[str, dict[str, Any]] = {
         "split_column": "by_name",
     },
 }
-# In our files, or in a user's copy of an earlier one.
-_DEFAULT_DATA: dict[str, list[Any]] = {
-    **{"split": ["picture", "content"], "upright": [True], "range": [None]},
-    **{"splits": ["auto"], "labels": ["auto"], "split_column": ["auto"]},
+_TODAYS_DATA = {
+    "split": "picture",
+    "splits": "auto",
+    "labels": "auto",
+    "range": None,
+    "split_column": "auto",
+    "upright": True,
 }
 # What a flow's run had, if it lacks the key `bounds`.
 _EARLIER_FLOW = {"bounds": "probit", "grow": False, "temperature": 1}
@@ -97,7 +100,7 @@ def keep_stored_split(
         if not (isinstance(group, dict) and isinstance(stored.get(name), dict)):
             continue
         for key in _EARLIER_DATA.get(str(group.get("_target_")), {}):
-            defaults = _DEFAULT_DATA[key]
-            asked = f"{name}.{key}" in typed or group.get(key, defaults[0]) not in defaults
+            default = _TODAYS_DATA[key]
+            asked = f"{name}.{key}" in typed or group.get(key, default) != default
             if not asked and key in stored[name]:
                 group[key] = stored[name][key]

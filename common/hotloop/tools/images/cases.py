@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from hotloop.files import expanded
 from hotloop.inputs import InputError
 from hotloop.tools.images.evaluation import Case
 from hotloop.tools.images.inference import levels_of
@@ -110,7 +109,7 @@ def _chosen(
     seen = np.zeros(len(catalog.keys), bool)
     if model:
         lazily = partial(LazyImages, read_all, image_shape=classifier.image_shape)
-        history = unseen.history_of(expanded(model), catalog, lazily)
+        history = unseen.history_of(model, catalog, lazily)
         if not history.is_whole and split != "train":
             log.warning("%s", unseen.doubt_of(model))
         trained, across = history.among(catalog), catalog.across(rows)

@@ -194,13 +194,6 @@ def _resident_part(valid: Examples) -> Examples:
     return part
 
 
-def make_dataset(
-    classes: Sequence[str], splits: Mapping[str, Examples], valid: float, method: Method = "picture"
-) -> Dataset:
-    """Complete `splits`, which has at least "train", by holding out examples."""
-    return from_catalog(catalog_of(classes, splits), splits, valid, method)
-
-
 def catalog_of(
     classes: Sequence[str],
     splits: Mapping[str, Examples],

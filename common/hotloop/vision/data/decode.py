@@ -33,6 +33,7 @@ T = TypeVar("T")
 DEFAULT_SIDE = 64
 FORMATS = ("AVIF", "BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 _LOSSY = "AVIF", "GIF", "JPEG", "MPO", "WEBP"
+THREADS = min(os.cpu_count() or 1, 32)  # more would only fight over Python's lock
 _IMAGES_PER_TASK = 64
 _TASKS_AT_ONCE = 16
 
@@ -47,7 +48,6 @@ class Encoded(NamedTuple):
 
 class Decoded(NamedTuple):
     images: Pixels
-    labels: NDArray[np.int32]
     prints: Fingerprints
 
 
@@ -66,7 +66,7 @@ def decode_splits(
     Images are scaled and centre-cropped to `side`. With none given they keep their size, if it
     is the same for all and at most DEFAULT_SIDE, and otherwise get DEFAULT_SIDE.
     """
-    decoded: dict[str, list[tuple[Pixels, int]]] = {split: [] for split in splits}
+    decoded: dict[str, list[Pixels]] = {split: [] for split in splits}
     prints: dict[str, list[Fingerprints]] = {split: [] for split in splits}
     largest = 0
     with _working("decoding", count) as (bar, pool):
@@ -75,20 +75,20 @@ def decode_splits(
                 if not largest:
                     _require_room(count, largest := _decode(some[0][0], side)[0].size)
                 for done, their_prints in pool.map(partial(_decode_all, side=side), some):
-                    if (size := max(pixels.size for pixels, _ in done)) > largest:
+                    if (size := max(pixels.size for pixels in done)) > largest:
                         _require_room(count, largest := size)
                     decoded[split] += done
                     prints[split].append(their_prints)
                     bar.update(len(done))
 
-    shapes = {pixels.shape for rows in decoded.values() for pixels, _ in rows}
+    shapes = {pixels.shape for rows in decoded.values() for pixels in rows}
     sizes = {shape[:2] for shape in shapes}
     sides = sizes.pop() if len(sizes) == 1 else (DEFAULT_SIDE, DEFAULT_SIDE)
     shape = (*sides, max(shape[2] for shape in shapes))
     if np.prod(shape) > largest:
         _require_room(count, int(np.prod(shape)))
     return {
-        split: Decoded(*_stack(rows, shape), np.concatenate(prints[split]))
+        split: Decoded(_stack(rows, shape), np.concatenate(prints[split]))
         for split, rows in decoded.items()
     }
 
@@ -118,9 +118,7 @@ def fingerprints_of(
 
 
 @contextmanager
-def _working(name: str, count: int, threads: int = 0) -> Iterator[tuple[Any, Any]]:
-    """By default a thread for each core, as more would only fight over Python's lock."""
-    threads = threads or min(os.cpu_count() or 1, 32)
+def _working(name: str, count: int, threads: int = THREADS) -> Iterator[tuple[Any, Any]]:
     bar = tqdm(total=count, desc=name, unit=" images", disable=None, leave=False)
     with bar, ThreadPoolExecutor(threads) as pool, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="PIL")  # odd metadata, large photographs
@@ -187,12 +185,9 @@ def _require_room(count: int, bytes_each: int) -> None:
     require_room(count * bytes_each, f"{count:,} images", cure)
 
 
-def _decode_all(
-    images: list[Encoded], side: int | None
-) -> tuple[list[tuple[Pixels, int]], Fingerprints]:
+def _decode_all(images: list[Encoded], side: int | None) -> tuple[Sequence[Pixels], Fingerprints]:
     pixels, thumbnails = zip(*(_decode(image, side) for image in images), strict=True)
-    labels = (image.label for image in images)
-    return list(zip(pixels, labels, strict=True)), fingerprints.of_thumbnails(thumbnails)
+    return pixels, fingerprints.of_thumbnails(thumbnails)
 
 
 def _decode(encoded: Encoded, side: int | None) -> tuple[Pixels, Thumbnail]:
@@ -274,11 +269,11 @@ def _fitted(image: Image.Image, side: int) -> Pixels:
     return np.atleast_3d(np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)))
 
 
-def _stack(rows: list[tuple[Pixels, int]], shape: tuple[int, ...]) -> tuple[Pixels, Any]:
+def _stack(rows: list[Pixels], shape: tuple[int, ...]) -> Pixels:
     images = np.empty((len(rows), *shape), np.uint8)
-    for row, (pixels, _) in enumerate(rows):
+    for row, pixels in enumerate(rows):
         if pixels.shape[:2] != shape[:2]:
             plane = pixels[..., 0] if pixels.shape[2] == 1 else pixels
             pixels = _fitted(Image.fromarray(plane), shape[0])
         images[row] = pixels
-    return images, np.array([label for _, label in rows], np.int32)
+    return images

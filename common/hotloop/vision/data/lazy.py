@@ -1,6 +1,5 @@
 """Images that stay on disk until they are needed, for data larger than memory."""
 
-import os
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
-from hotloop.vision.data.decode import Encoded, Pixels, decode_splits, decode_to
+from hotloop.vision.data.decode import THREADS, Encoded, Pixels, decode_splits, decode_to
 from hotloop.vision.data.on_disk import LazyImages
 
 SHAPE_FROM = 256  # images
@@ -28,8 +27,7 @@ def lazily_decoded(fetch: Callable[[int], Encoded], count: int, side: int | None
     sample = [fetch(row) for row in range(0, count, count // SHAPE_FROM + 1)]
     shape = decode_splits({"sample": sample}, len(sample), side)["sample"].images.shape[1:]
     warnings.filterwarnings("ignore", module="PIL")  # threads cannot share a `catch_warnings`
-    threads = min(os.cpu_count() or 1, 32)
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+    options = grain.ReadOptions(num_threads=THREADS, prefetch_buffer_size=2 * THREADS)
 
     def decode(rows: NDArray[Any]) -> list[Pixels]:
         return [decode_to(fetch(row), shape) for row in rows]

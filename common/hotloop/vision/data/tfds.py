@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -83,7 +83,7 @@ class _Records:
     def decoded(self, size: int | None) -> Arrays:
         count = sum(shard.take for files in self._shards.values() for shard in files)
         splits = decode_splits({split: self._read(split) for split in self._shards}, count, size)
-        return self._as_arrays({split: (x.images, x.prints) for split, x in splits.items()})
+        return self._as_arrays(splits)
 
     def index(self, size: int | None) -> Arrays:
         """In place of each image is its position."""
@@ -117,7 +117,7 @@ class _Records:
             self._labels[split].append(image.label)
             yield image._replace(transposed=bool(self._subset))
 
-    def _as_arrays(self, splits: dict[str, tuple[Any, Any]]) -> Arrays:
+    def _as_arrays(self, splits: Mapping[str, tuple[Any, Any]]) -> Arrays:
         info, subset = self._info, self._subset
         classes = list(emnist.CLASSES[subset]) if subset else info.features[self._features[1]].names
         # TFDS stops after 14,800 of the 20,800 test letters.

@@ -23,7 +23,7 @@ MOST_VERSIONS = 32  # of one picture; more are distinct ones that look alike
 SMALLEST_SIDE = 8  # below which only equal images are copies
 _NEIGHBOURS = 8
 _ROWS_AT_ONCE = 2**10
-_SEARCHED = np.r_[MEAN, BANDS[4], COLOUR][[*range(11), 13]]  # of colour, the means
+_SEARCHED = np.r_[MEAN, BANDS[4], COLOUR.start, COLOUR.start + 3]  # of colour, the two means
 
 Numbers = NDArray[np.intp]
 
@@ -118,12 +118,12 @@ def distance(one: Fingerprints, other: Fingerprints) -> NDArray[Any]:
     ]
     for frequency, band in BANDS.items():
         fineness = frequency / side  # 1 is the finest that the smaller image holds
-        energies = _norm(a[:, band]), _norm(b[:, band])
-        strong, weak = np.maximum(*energies), np.minimum(*energies)
+        of_a, of_b = _norm(a[:, band]), _norm(b[:, band])
+        strong, weak = np.maximum(of_a, of_b), np.minimum(of_a, of_b)
         # Resampling weakens a fine band as a whole, and distorts it a little.
         gain = np.clip(weak / (strong + 1e-6), 1 - 0.02 - 1.2 * fineness**2, 1)
-        gains = (np.where(energy == strong, gain, 1)[:, None] for energy in energies)
-        residual = _norm(next(gains) * a[:, band] - next(gains) * b[:, band])
+        for_a, for_b = np.where(of_a == strong, gain, 1), np.where(of_b == strong, gain, 1)
+        residual = _norm(for_a[:, None] * a[:, band] - for_b[:, None] * b[:, band])
         allowed = np.hypot(noise * (1 + fineness), resized * weak * (0.02 + fineness**2))
         shares.append(np.where(resized & (fineness > 0.6), 0, residual / allowed))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hotloop.inputs import InputError
-from hotloop.reading import HEADER_WITHIN, open_text
+from hotloop.reading import HEADER_WITHIN, open_text, split_cells
 from hotloop.vision.data.tables.index import Index
 from hotloop.vision.data.walk import SUFFIXES
 
@@ -109,13 +109,7 @@ def _swallows_a_row(cells: Row, separator: str, index: Index) -> bool:
 
 def _each_alone(lines: Iterable[str], separator: str) -> list[Row]:
     """A row for each line, whatever its quotes."""
-    rows: list[Row] = []
-    for line in lines:
-        try:
-            rows += map(_tidied, csv.reader([line], delimiter=separator, skipinitialspace=True))
-        except csv.Error:
-            continue
-    return rows
+    return [_tidied(split_cells(line, separator)) for line in lines]
 
 
 def _tidied(cells: Row) -> Row:

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -83,6 +84,12 @@ def test_the_next_run_goes_on_unless_the_file_has_changed(fetch, server, changed
         server.tag, server.content = '"2"', CONTENT[::-1]
     assert fetch() == server.content
     assert server.asked[-1]
+
+
+def test_it_needs_no_file_system_with_locks(fetch, monkeypatch, caplog):
+    monkeypatch.setattr("filelock.FileLock.acquire", Mock(side_effect=NotImplementedError))
+    assert fetch() == CONTENT
+    assert "cannot be locked" in caplog.text
 
 
 def test_a_missing_file_is_not_tried_again(fetch, server):

@@ -4,14 +4,11 @@ import glob
 import importlib.util
 import logging
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from hotloop.inputs import InputError, first_line
+from hotloop.vision.data.tensorflow.lock import in_turn
 from hotloop.vision.data.tensorflow.patches import importing_nothing, preparing
 
 log = logging.getLogger(__name__)
@@ -38,7 +35,8 @@ def prepared_builder(name: str, root: Path, download: bool) -> Any:
     if not download:
         raise InputError(f"{name} is not prepared in {root}, and data.download is false")
     try:
-        with _in_turn(root, base):
+        # One lock for all of a set's configs, as they share its downloads.
+        with in_turn(root / f".{base}.lock", f"preparing {base} in {root}"):
             return _from_files(name, base, root) or _prepare(builder_class, options, name, root)
     except InputError:
         raise
@@ -76,24 +74,6 @@ def _from_files(name: str, base: str, root: Path) -> Any:
     except Exception as error:
         raise InputError(f"cannot open {name} in {root}: {first_line(error)}") from error
     return builder
-
-
-@contextmanager
-def _in_turn(root: Path, base: str) -> Iterator[None]:
-    """One lock for all of a set's configs, as they share its downloads. A kill releases it."""
-    root.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(root / f".{base}.lock", mode=0o666)
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        log.info("Waiting for another job, which is preparing %s in %s", base, root)
-        lock.acquire()
-    except NotImplementedError:
-        log.warning("%s cannot be locked: let one job prepare %s before the others", root, base)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _prepare(builder_class: Any, options: dict[str, Any], name: str, root: Path) -> Any:

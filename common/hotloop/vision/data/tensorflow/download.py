@@ -9,11 +9,11 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-import filelock
 import requests
 from tqdm import tqdm
 
 from hotloop.inputs import InputError
+from hotloop.vision.data.tensorflow.lock import in_turn
 
 TIMEOUT_S = (5, 60)  # to connect, and between bytes
 PAUSES_S = (1, 2, 4, 8, 15, 30, 60, 60, 120)  # before each try in a row that brings nothing new
@@ -30,9 +30,8 @@ def downloaded(
     url: str, folder: Path, stop: Event, **options: Any
 ) -> Iterator[tuple[Any, Iterator[bytes]]]:
     """The last response, and all of the content. Until that is used, it is kept in `folder`."""
-    folder.mkdir(parents=True, exist_ok=True)
     download = _Download(url, folder / hashlib.sha256(url.encode()).hexdigest()[:32], stop, options)
-    with filelock.FileLock(download.path.with_suffix(".lock"), mode=0o666):  # sets may share a file
+    with in_turn(download.path.with_suffix(".lock"), f"fetching {url}"):  # sets may share a file
         response = download.finish()
         with download.path.open("rb") as file:
             yield response, iter(lambda: file.read(2**20), b"")
